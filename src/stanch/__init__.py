@@ -1,0 +1,3 @@
+"""Why does my program's memory keep growing?"""
+
+__version__ = "0.1.0"

@@ -1,0 +1,5 @@
+import sys
+
+from stanch.cli.main import main
+
+sys.exit(main())

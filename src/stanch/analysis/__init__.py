@@ -1,0 +1,1 @@
+"""Recording → `Diagnosis`, as small pure passes."""

@@ -1,0 +1,90 @@
+"""All that is known of one process, for the passes that make findings of it."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from stanch.analysis import garbage, holders, sites
+from stanch.analysis.curves import Curves
+from stanch.analysis.phases import working_phase
+from stanch.analysis.sites import Site
+from stanch.model import meters
+from stanch.model.diagnosis import Finding, Layer, Verdict
+from stanch.model.records import History
+from stanch.trend.rate import Rate
+
+_LARGEST_BLOCK_BYTES = 512
+_NO_RATE = Rate(0.0, 0.0, 0.0)
+_SNAPSHOT_SLACK_SECONDS = 0.3
+
+
+class Case:
+    """The history must have a working phase."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.curves = Curves(working_phase(history.samples))
+        self._start_seconds = self.curves.start_seconds - 0.1 * self.curves.seconds - _SNAPSHOT_SLACK_SECONDS
+        self.snapshots = [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
+
+    @cached_property
+    def holders(self) -> list[holders.Holder]:
+        return holders.find(self.snapshots)
+
+    @cached_property
+    def garbage(self) -> garbage.Garbage | None:
+        return garbage.find(self.snapshots)
+
+    @cached_property
+    def live_rate(self) -> Rate | None:
+        """Bytes per second of memory in use, if that keeps rising."""
+        curves = self.curves
+        native, shared, resident = (c.per_second if c.rises else None for c in (curves.native, curves.shared, curves.resident))
+        if curves.native.level is None and resident:  # Without malloc's figures, this is the best that there is.
+            return resident
+        rates = [rate for rate in (native, shared) if rate]
+        if curves.blocks.speed and curves.blocks.per_second:
+            outside_malloc = curves.resident.speed - curves.native.speed - curves.free.speed
+            block_bytes = min(max(outside_malloc / curves.blocks.speed, meters.BYTES_PER_BLOCK), _LARGEST_BLOCK_BYTES)
+            rates.append(curves.blocks.per_second.scaled(block_bytes))
+        total = sum(rates, _NO_RATE)
+        # Memory that is mapped directly, or comes from a library's own allocator, shows only as resident.
+        unmetered = curves.resident.speed - curves.free.speed
+        is_pooled = curves.pools() and not rates
+        return resident if resident and unmetered > 2 * total.value and not self.free_explains and not is_pooled else (total if rates else None)
+
+    @property
+    def free_explains(self) -> bool:
+        """Tell whether malloc's free heap accounts for most of the resident growth."""
+        return self.curves.free.gain + self.curves.free.noise >= 0.5 * (self.curves.resident.gain - self.curves.native.gain) > 0
+
+    @cached_property
+    def live_gain_bytes(self) -> float:
+        curves = self.curves
+        if curves.native.level is None:
+            return max(curves.resident.gain * (curves.resident.shape != "flat"), curves.blocks.gain * meters.BYTES_PER_BLOCK)
+        gains = (curves.native, 1), (curves.blocks, meters.BYTES_PER_BLOCK), (curves.shared, 1)
+        return sum(curve.gain * unit for curve, unit in gains if curve.shape != "flat")
+
+    def sites(self, kind: str, prefer_last: bool = True) -> list[Site]:
+        return sites.find(self.history.stacks, kind, self._start_seconds, prefer_last)
+
+    def best_site(self, prefer_last: bool = True) -> Site | None:
+        return next(iter(self.sites("allocated", prefer_last) or self.sites("running")), None)
+
+    def finding(self, kind: Verdict, layer: Layer, rate: Rate | float | None, site: Site | None, **fields: Any) -> Finding:
+        per_second = rate.value if isinstance(rate, Rate) else rate
+        finding = Finding(
+            kind,
+            layer,
+            per_second,
+            self.curves.per_step(per_second),
+            bytes_per_second_interval=(rate.low, rate.high) if isinstance(rate, Rate) else None,
+            process=self.history.process.name,
+            pids=(self.history.process.pid,),
+            **fields,
+        )
+        if site is None:
+            return finding
+        advice = (site.fact.advice,) if site.fact and site.fact.advice else ()
+        return replace(finding, site=site.frames, site_evidence=site.evidence, notes=finding.notes + advice)

@@ -1,0 +1,150 @@
+"""Judge each meter of one process against the work done, without stanch's own intervals."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, pairwise
+
+from stanch.model import meters
+from stanch.model.records import Sample
+from stanch.trend.envelope import Point
+from stanch.trend.rate import Rate
+from stanch.trend.shape import Shape, Trend, fit
+
+Meters = Mapping[str, float]
+
+# The least gain that counts. Below these, interpreters' and libraries' own small caches look like leaks.
+LEAST_NATIVE_BYTES = 400_000
+LEAST_BLOCKS = 6_000
+LEAST_RESIDENT_BYTES = 6_000_000
+LEAST_THREADS = 8
+LEAST_DESCRIPTORS = 16
+
+_EDGE_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Curve:
+    shape: Shape
+    gain: float
+    level: float | None
+    noise: float
+    per_second: Rate | None
+    since_seconds: float
+
+    @property
+    def rises(self) -> bool:
+        return self.shape == "rising"
+
+    @property
+    def speed(self) -> float:
+        return max(0.0, self.per_second.value) if self.per_second and self.rises else 0.0
+
+
+class Curves:
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._samples = samples
+        self.start_seconds, self.end_seconds = samples[0].seconds, samples[-1].seconds
+        self.seconds = self.end_seconds - self.start_seconds
+        self._times = [sample.seconds for sample in samples]
+        self.steps = _gained(samples, meters.STEPS)
+        self._work = self._steps() if self.steps else self._cpu_seconds()
+
+        # The last argument is the most that a trace or a walk in place leaves behind on that meter.
+        self.native = self._judge(_native_bytes, LEAST_NATIVE_BYTES, 3e6)
+        self.blocks = self._judge(lambda m: m.get(meters.PYTHON_BLOCKS), LEAST_BLOCKS, 50_000)
+        self.free = self._judge(lambda m: m.get(meters.MALLOC_FREE_BYTES), LEAST_RESIDENT_BYTES, 8e6)
+        self.resident = self._judge(lambda m: m.get(meters.RESIDENT_BYTES), LEAST_RESIDENT_BYTES, 16e6)
+        self.shared = self._judge(lambda m: m.get(meters.SHARED_BYTES), LEAST_RESIDENT_BYTES, 0)
+        self.copied = self._judge(_copied_bytes, LEAST_RESIDENT_BYTES, 8e6)
+        self.threads = self._judge(lambda m: m.get(meters.THREADS), LEAST_THREADS, 0)
+        self.descriptors = self._judge(lambda m: m.get(meters.DESCRIPTORS), LEAST_DESCRIPTORS, 0)
+
+    def last(self, meter: str) -> float | None:
+        return next((s.meters[meter] for s in reversed(self._samples) if meter in s.meters), None)
+
+    def gained(self, meter: str) -> float | None:
+        return _gained(self._samples, meter)
+
+    def pools(self) -> list[str]:
+        names = {name for sample in self._samples for name in sample.meters if name.startswith(meters.POOL_PREFIX)}
+        return sorted(name.removeprefix(meters.POOL_PREFIX) for name in names)
+
+    def per_step(self, per_second: float | None) -> float | None:
+        return per_second * self.seconds / self.steps if self.steps and per_second is not None else None
+
+    def _steps(self) -> list[float]:
+        return list(accumulate((sample.meters.get(meters.STEPS, 0.0) for sample in self._samples), max))
+
+    def _cpu_seconds(self) -> list[float]:
+        probe = accumulate((sample.meters.get(meters.PROBE_CPU_SECONDS, 0.0) for sample in self._samples), max)
+        own = [sample.meters[meters.CPU_SECONDS] - spent for sample, spent in zip(self._samples, probe, strict=True)]
+        # From the first that knows of the probe's share.
+        first = next((i for i, sample in enumerate(self._samples) if meters.PROBE_CPU_SECONDS in sample.meters), 0)
+        return list(accumulate([own[first]] * first + own[first:], max))
+
+    def _judge(self, read: Callable[[Meters], float | None], least_gain: float, most_left_behind: float) -> Curve:
+        readings = [(index, value) for index, s in enumerate(self._samples) if (value := read(s.meters)) is not None]
+        calm, hidden_gain = self._splice(readings, most_left_behind)
+        by_work = [(work, value) for work, _, value in calm]
+        by_time = [(seconds, value) for _, seconds, value in calm]
+        trend, points = fit(by_work, least_gain), by_work
+        if trend.shape in ("slowing", "stairs", "unknown") and not self.steps:
+            # A step's CPU time drifts with the heap's size and with the machine's load.
+            second_opinion = fit(by_time, least_gain)
+            if second_opinion.shape == "rising" or trend.shape == "unknown":
+                trend, points = second_opinion, by_time
+        if trend.shape == "flat" and hidden_gain >= max(least_gain, trend.noise):
+            trend = replace(trend, shape="saturated")
+        level = min((value for _, value in readings[-_EDGE_SAMPLES:]), default=None)
+        per_second, rising_seconds = _per_second(trend, points, by_time)
+        since = self.start_seconds if rising_seconds is None else self.end_seconds - rising_seconds
+        return Curve(trend.shape, trend.gain + hidden_gain, level, trend.noise, per_second, since)
+
+    def _splice(
+        self, readings: list[tuple[int, float]], most_left_behind: float
+    ) -> tuple[list[tuple[float, float, float]], float]:
+        """Join the undisturbed stretches at their low points, as (work, seconds, value).
+
+        Also return the growth that was cut out and is too large to be stanch's.
+        """
+        disturbances = list(accumulate(meters.DISTURBED in sample.meters for sample in self._samples))
+        calm = [(index, value) for index, value in readings if meters.DISTURBED not in self._samples[index].meters]
+        stretches = [list(stretch) for _, stretch in groupby(calm, key=lambda reading: disturbances[reading[0]])]
+        hidden_gain = 0.0
+        for before, after in pairwise(stretches):
+            low = min(before[-_EDGE_SAMPLES:][::-1], key=lambda reading: reading[1])
+            del before[before.index(low) + 1 :]
+            del after[: after.index(min(after[:_EDGE_SAMPLES], key=lambda reading: reading[1]))]
+            hidden_gain += max(0.0, after[0][1] - low[1] - most_left_behind)
+        joined: list[tuple[float, float, float]] = []
+        for stretch in stretches:
+            rows = [(self._work[index], self._times[index], value) for index, value in stretch]
+            work, seconds, level = (a - b for a, b in zip(joined[-1], rows[0], strict=True)) if joined else (0, 0, 0)
+            joined += [(row[0] + work, row[1] + seconds, row[2] + min(level, 0)) for row in rows]
+        return joined, hidden_gain
+
+
+def _per_second(trend: Trend, points: list[Point], by_time: list[Point]) -> tuple[Rate | None, float | None]:
+    if trend.rate is None:
+        return None, None
+    first = bisect_left(points, trend.start, key=lambda point: point[0])
+    seconds = by_time[-1][0] - by_time[first][0]
+    if seconds <= 0:
+        return None, None
+    return trend.rate.scaled((points[-1][0] - points[first][0]) / seconds), seconds if first else None
+
+
+def _gained(samples: Sequence[Sample], meter: str) -> float | None:
+    values = [sample.meters[meter] for sample in samples if meter in sample.meters]
+    return values[-1] - values[0] if values else None
+
+
+def _native_bytes(values: Meters) -> float | None:
+    if meters.MALLOC_USED_BYTES not in values:
+        return None
+    return values[meters.MALLOC_USED_BYTES] + sum(v for name, v in values.items() if name.startswith(meters.POOL_PREFIX))
+
+
+def _copied_bytes(values: Meters) -> float | None:
+    return -values[meters.INHERITED_BYTES] if meters.INHERITED_BYTES in values else None

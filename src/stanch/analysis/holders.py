@@ -1,0 +1,220 @@
+"""Compare snapshots path by path, and find where the bytes pile up."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from stanch.model.records import HeapNode, Snapshot
+
+NATIVE_CODE = "native code"
+
+_FEWEST_NEW = 4
+_OWN_SHARE = 0.3  # A path must gain this share of its parent's gain to explain it.
+_LEAST_BYTES = 256
+_LEAST_BYTES_WITHOUT_ITEMS = 64_000
+_MOST_EXTRA_STEPS = 3
+_MOST_TYPES = 3
+_MOST_STEPS = 64
+_CACHES = ("functools._lru_cache_wrapper",)
+_PLAIN_TYPES = frozenset(
+    {"dict", "list", "tuple", "set", "frozenset", "str", "bytes", "bytearray", "int", "float", "cell", "method"}
+    | {"collections.deque", "collections.OrderedDict", "collections.defaultdict", "numpy.ndarray"}
+)
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A place where objects piled up, over the last run of snapshots in which they did."""
+
+    expression: str
+    types: tuple[str, ...]
+    seconds: float
+    bytes_gained: float
+    objects_gained: float
+    items_gained: float
+    total_bytes: float
+    still_growing: bool
+    snapshots: int
+    limit_items: int | None
+    limit_bytes: float | None
+    is_served: bool
+    """It is a queue whose head moves on."""
+    is_opaque: bool
+    """Its objects may own memory that the heap does not show."""
+    is_users: bool
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self.bytes_gained / self.seconds
+
+    @property
+    def items_per_second(self) -> float:
+        return self.items_gained / self.seconds
+
+
+def find(snapshots: Sequence[Snapshot]) -> list[Holder]:
+    """Return the holders, those that gained the most bytes first."""
+    if len(snapshots) < 2 or snapshots[0].seconds == snapshots[-1].seconds:
+        return []
+    growth = _Growth(snapshots)
+    roots = [index for index, node in enumerate(growth.nodes) if node.root not in ("", "garbage")]
+    holders = [holder for root in roots if growth.grows(root) for holder in growth.holders_under(root, 0)]
+    return sorted(holders, key=lambda holder: -holder.bytes_per_second)
+
+
+def _counterparts(new: Sequence[HeapNode], old: Sequence[HeapNode]) -> list[HeapNode | None]:
+    """Match a lone object by its address, since the shortest path to it can change, and all else by path."""
+    by_address = {(n.address, n.type_name): index for index, n in enumerate(old) if n.members == 1 and not n.root}
+    by_path = {(n.parent, n.root, n.label, n.type_name): index for index, n in enumerate(old)}
+    found: list[int | None] = []
+    for node in new:
+        parent = -1 if node.parent < 0 else found[node.parent]
+        index = None if parent is None else by_path.get((parent, node.root, node.label, node.type_name))
+        if index is None and node.members == 1 and not node.root:
+            index = by_address.get((node.address, node.type_name))
+        found.append(index)
+    return [None if index is None else old[index] for index in found]
+
+
+class _Growth:
+    """The paths of the last snapshot, and what each held in the earlier ones."""
+
+    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
+        self.nodes = snapshots[-1].nodes
+        self._times = [snapshot.seconds for snapshot in snapshots]
+        self._children: list[list[int]] = [[] for _ in self.nodes]
+        for index, node in enumerate(self.nodes):
+            if node.parent >= 0:
+                self._children[node.parent].append(index)
+        self._pasts = [*(_counterparts(self.nodes, snapshot.nodes) for snapshot in snapshots[:-1]), list(self.nodes)]
+        self._totals = [self._sum_bytes(past) for past in self._pasts]
+
+    def _sum_bytes(self, past: list[HeapNode | None]) -> list[int]:
+        """A path that did not exist yet may lead to objects that did."""
+        totals = [node.total_bytes if node else 0 for node in past]
+        for index in reversed(range(len(past))):
+            parent = self.nodes[index].parent
+            if parent >= 0 and past[parent] is None:
+                totals[parent] += totals[index]
+        return totals
+
+    def _bytes(self, index: int) -> list[int]:
+        return [totals[index] for totals in self._totals]
+
+    def _series(self, index: int, field: str) -> list[int]:
+        return [getattr(past[index], field, 0) for past in self._pasts]
+
+    def grows(self, index: int) -> bool:
+        totals = self._bytes(index)
+        return totals[-1] - min(totals) >= _LEAST_BYTES
+
+    def holders_under(self, index: int, depth: int) -> Iterator[Holder]:
+        node = self.nodes[index]
+        own = self._bytes(index)
+        whole_gain = own[-1] - min(own)
+        if not self._multiplies(index) and node.type_name not in _CACHES and depth < _MOST_STEPS:
+            for child in self._children[index]:
+                if self.grows(child) and not self._multiplies(child):
+                    own = [total - part for total, part in zip(own, self._bytes(child), strict=True)]
+                    yield from self.holders_under(child, depth + 1)
+        first, last = _last_rise(own)
+        gain = own[last] - own[first]
+        is_explained_below = gain < _OWN_SHARE * whole_gain and not self._gains_items(index)
+        if last - first >= min(2, len(own) - 1) and gain >= _LEAST_BYTES and not is_explained_below:
+            holder = self._describe(index, first, last, gain)
+            if holder.items_gained >= _FEWEST_NEW or gain >= _LEAST_BYTES_WITHOUT_ITEMS:
+                yield holder
+
+    def _multiplies(self, index: int) -> bool:
+        members = self._series(index, "members")
+        return members[-1] - min(members) >= _FEWEST_NEW and len(set(members) - {0}) > 1 - (len(members) == 2)
+
+    def _gains_items(self, index: int) -> bool:
+        return any(map(self._multiplies, self._children[index]))
+
+    def _describe(self, index: int, first: int, last: int, gain: int) -> Holder:
+        def gained(index: int, field: str) -> int:
+            values = self._series(index, field)
+            return values[last] - values[first]
+
+        node = self.nodes[index]
+        below = self._heaviest_line(index, first, last)
+        crowds = [child for child in self._children[index] if self._multiplies(child)]
+        items = gained(index, "items")
+        if node.root or items <= 0:
+            items = max(gained(member, "members") for member in (index, *crowds))
+        contents = [self.nodes[i].type_name for i in [index] * (self._multiplies(index) or not below) + below + crowds]
+        limit = node.limit or (self.nodes[node.parent].limit if node.parent >= 0 else None)
+        limit = limit if limit and items > 0 and node.items <= limit else None
+        heads = self._series(index, "oldest")[first : last + 1]
+        path = self._path(index)
+        return Holder(
+            expression=self._express(path, below if node.type_name not in _CACHES else []),
+            types=_telling(contents),
+            seconds=self._times[last] - self._times[first] or 1.0,
+            bytes_gained=gain,
+            objects_gained=gained(index, "total_objects"),
+            items_gained=items,
+            total_bytes=node.total_bytes,
+            still_growing=last == len(self._times) - 1,
+            snapshots=last - first + 1,
+            limit_items=limit,
+            limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
+            is_served=all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2],
+            is_opaque=not _PLAIN_TYPES.issuperset(contents),
+            is_users=self.nodes[path[0]].root in ("module", "frame"),
+        )
+
+    def _heaviest_line(self, index: int, first: int, last: int) -> list[int]:
+        """Follow, from a holder down, the child that gained the most."""
+
+        def gain(index: int) -> int:
+            return self._totals[last][index] - self._totals[first][index]
+
+        line: list[int] = []
+        while self._children[index]:
+            child = max(self._children[index], key=gain)
+            if gain(child) < _OWN_SHARE * gain(index) and (line or gain(child) <= 0):
+                break
+            line.append(index := child)
+        return line
+
+    def _path(self, index: int) -> list[int]:
+        path = [index]
+        while self.nodes[path[-1]].parent >= 0:
+            path.append(self.nodes[path[-1]].parent)
+        return path[::-1]
+
+    def _express(self, path: list[int], below: list[int]) -> str:
+        root, *steps = (self.nodes[index] for index in path)
+        text = f"{NATIVE_CODE} → <{root.type_name}>" if root.root == "native" else root.label
+        for node in steps:
+            # A lone suspended coroutine or generator is a better start than the event loop's insides.
+            if node.members == 1 and node.label.count(" → ") == 2:
+                text = node.label.removeprefix(" → ")
+            else:
+                text += node.label or f" → <{node.type_name}>"
+        for index in below[:_MOST_EXTRA_STEPS]:
+            if not self.nodes[index].label:
+                break
+            text += self.nodes[index].label
+        text = re.sub(r"\.__closure__\[\*\]\.cell_contents", " → closure", text).replace(".cell_contents", "")
+        return re.sub(r"((?:[.\[][^.\[]+){1,3}?)\1{2,}", r"\1…", text)
+
+
+def _last_rise(values: list[int]) -> tuple[int, int]:
+    """Return the ends of the last unbroken run of rises."""
+    rises = [index for index, (before, after) in enumerate(pairwise(values)) if after > before]
+    if not rises:
+        return 0, 0
+    first = rises[-1]
+    while first > 0 and values[first] >= values[first - 1] and first > rises[0]:
+        first -= 1
+    return first, rises[-1] + 1
+
+
+def _telling(type_names: list[str]) -> tuple[str, ...]:
+    names = list(dict.fromkeys(type_names))
+    rest = [name for name in names[1:] if name not in _PLAIN_TYPES] or names[1:]
+    return tuple([names[0], *rest[: _MOST_TYPES - 2], *rest[_MOST_TYPES - 2 :][-1:]])

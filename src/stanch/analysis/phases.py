@@ -1,0 +1,77 @@
+"""Find the stretch of a run in which the program does its work: after start-up, and before it winds down."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from stanch.model import meters
+from stanch.model.records import Sample
+
+Samples = Sequence[Sample]
+
+_IMPORT_BURST = 5
+_SUBSTANTIAL_SHARE = 0.25
+_IDLE_CPU_SHARE = 0.002
+_WARM_UP_SHARE = 0.04
+
+
+def working_phase(samples: Samples) -> Samples:
+    running = [sample for sample in until_exit(samples) if meters.CPU_SECONDS in sample.meters]
+    if len(running) < 2:
+        return running
+    stretch = _last_substantial(_between_imports(running))
+    phases = _loops(stretch)
+    if phases and max(map(_seconds, phases)) >= _SUBSTANTIAL_SHARE * _seconds(stretch):
+        stretch = _last_substantial(phases)
+    start = stretch[0].seconds + _WARM_UP_SHARE * _seconds(stretch)
+    return [sample for sample in stretch if sample.seconds >= start]
+
+
+def until_exit(samples: Samples) -> Samples:
+    """Leave out what follows the probe's last sight of the program at work, if it saw it exit or is gone."""
+    probed = [i for i, s in enumerate(samples) if meters.POSITION in s.meters and meters.EXITING not in s.meters]
+    if not probed:
+        return samples
+    after = samples[probed[-1] + 1 :]
+    has_exited = any(meters.EXITING in sample.meters for sample in after)
+    is_brief = _seconds(samples[probed[-1] :]) < _SUBSTANTIAL_SHARE * _seconds(samples)
+    return samples[: probed[-1] + 1] if has_exited or is_brief else samples
+
+
+def _between_imports(samples: Samples) -> list[Samples]:
+    counted = [(index, s.meters) for index, s in enumerate(samples) if meters.MODULES in s.meters]
+    stretches, start = [], 0
+    for (before, earlier), (after, later) in pairwise([(0, {meters.MODULES: 0.0}), *counted]):
+        if later[meters.MODULES] - earlier[meters.MODULES] >= _IMPORT_BURST and meters.DISTURBED not in later | earlier:
+            if not any(meters.DISTURBED in sample.meters for sample in samples[before:after]):
+                stretches.append(samples[start : before + 1])
+                start = after
+    return [*stretches, samples[start:]]
+
+
+def _loops(samples: Samples) -> list[Samples]:
+    """Split where the main thread leaves some lines of the user's code for good."""
+    positions = [(index, s.meters[meters.POSITION]) for index, s in enumerate(samples) if meters.POSITION in s.meters]
+    last_seen = {position: index for index, position in positions}
+    bounds: list[list[int]] = []
+    for index, position in positions:
+        if not bounds or index > bounds[-1][1]:
+            bounds.append([index, index])
+        bounds[-1][1] = max(bounds[-1][1], last_seen[position])
+    if bounds and bounds[-1][1] == positions[-1][0]:
+        bounds[-1][1] = len(samples) - 1
+    return [samples[first : last + 1] for first, last in bounds]
+
+
+def _last_substantial(stretches: list[Samples]) -> Samples:
+    busy = [stretch for stretch in stretches if _cpu_seconds(stretch) > _IDLE_CPU_SHARE * _seconds(stretch)] or stretches
+    longest = max(map(_seconds, busy))
+    return [stretch for stretch in busy if _seconds(stretch) >= _SUBSTANTIAL_SHARE * longest][-1]
+
+
+def _seconds(samples: Samples) -> float:
+    return samples[-1].seconds - samples[0].seconds
+
+
+def _cpu_seconds(samples: Samples) -> float:
+    probe = [s.meters[meters.PROBE_CPU_SECONDS] for s in samples if meters.PROBE_CPU_SECONDS in s.meters] or [0.0]
+    return samples[-1].meters[meters.CPU_SECONDS] - samples[0].meters[meters.CPU_SECONDS] - (probe[-1] - probe[0])

@@ -1,0 +1,93 @@
+"""Findings of threads and descriptors that pile up."""
+
+from collections import Counter
+
+from stanch.analysis.case import Case
+from stanch.analysis.curves import LEAST_THREADS, Curve
+from stanch.analysis.holders import Holder
+from stanch.analysis.phases import until_exit
+from stanch.model import meters
+from stanch.model.diagnosis import Finding
+
+_MOST_PER_ITEM = 8  # One object may stand for a few threads or descriptors, or a few objects for one.
+_BUSY_SHARE = 0.5
+_DRAINING_CPU_SHARE = 0.25
+
+
+def find(case: Case) -> list[Finding]:
+    findings = [_threads(case), _descriptors(case)]
+    return [finding for finding in findings if finding]
+
+
+def _threads(case: Case) -> Finding | None:
+    curve = case.curves.threads
+    is_backlog = _threads_are_working(case)
+    if not curve.rises and not (is_backlog and curve.shape != "saturated"):
+        return None
+    holder = _holder_in_step(case, curve)
+    kinds = Counter(case.snapshots[-1].threads) if case.snapshots else Counter()
+    if len(case.snapshots) > 1:
+        kinds.subtract(case.snapshots[0].threads)
+    names = [name for name, count in kinds.most_common(2) if count > 1]
+    held = "threads" + (": " + ", ".join(names) if names else "")
+    return case.finding(
+        "backlog" if is_backlog else "leak",
+        "threads",
+        case.live_rate or (case.curves.resident.per_second if case.curves.resident.rises else None),
+        next(iter(case.sites("threads")), None),
+        holder=holder.expression if holder and not is_backlog else "threads that are still " + ("at work" if is_backlog else "alive"),
+        held=held + (f"; {holder.types[0]}" if holder and not is_backlog else ""),
+        count_per_second=curve.speed or curve.gain / case.curves.seconds,
+    )
+
+
+def _threads_are_working(case: Case) -> bool:
+    """Tell whether the threads that piled up were busy, or went on to finish their work."""
+    samples = case.history.samples
+    working = until_exit(samples)
+    counts = [sample.meters.get(meters.THREADS, 0.0) for sample in samples]
+    level = case.curves.threads.level
+    gain = case.curves.threads.gain
+    if level is None or gain < LEAST_THREADS:
+        return False
+    if (case.curves.last(meters.BUSY_THREADS) or 0) >= _BUSY_SHARE * gain:
+        return True
+    drained = next((i for i in range(len(working), len(samples)) if counts[i] <= level - 0.9 * gain), None)
+    if drained is None:
+        return False
+    draining = samples[drained].meters.get(meters.CPU_SECONDS, 0.0) - working[-1].meters.get(meters.CPU_SECONDS, 0.0)
+    return draining >= _DRAINING_CPU_SHARE * (case.curves.gained(meters.CPU_SECONDS) or 0.0) + 0.5
+
+
+def _descriptors(case: Case) -> Finding | None:
+    curve, process = case.curves.descriptors, case.history.process
+    if not curve.rises or not curve.speed:
+        return None
+    holder = _holder_in_step(case, curve)
+    kinds = [kind for kind, _ in Counter(process.descriptor_kinds).most_common(2)]
+    held = "descriptors" + (f" ({', '.join(kinds)})" if kinds else "")
+    left = process.descriptor_limit - curve.level if process.descriptor_limit and curve.level else None
+    has_threads = case.curves.threads.rises
+    return case.finding(
+        "backlog" if _threads_are_working(case) else "leak",
+        "descriptors",
+        None if has_threads else case.live_rate,
+        next(iter(case.sites("descriptors")), None) or case.best_site(),
+        holder=holder.expression if holder else None,
+        held=held + (f"; {', '.join(holder.types)}" if holder else ""),
+        count_per_second=curve.speed,
+        seconds_to_descriptor_limit=left and left / curve.speed,
+    )
+
+
+def _holder_in_step(case: Case, curve: Curve) -> Holder | None:
+    """Return the holder whose objects multiply in step with the meter, the user's before a library's."""
+    speed = curve.speed
+    in_step = [
+        holder
+        for holder in case.holders
+        if holder.still_growing
+        and holder.is_opaque
+        and speed / _MOST_PER_ITEM <= holder.items_per_second <= speed * _MOST_PER_ITEM
+    ]
+    return max(in_step, key=lambda holder: (holder.is_users, holder.bytes_per_second), default=None)

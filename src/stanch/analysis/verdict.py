@@ -1,0 +1,141 @@
+"""Rank the findings of every process, and give the verdict."""
+
+from dataclasses import replace
+
+from stanch.analysis import calm, growth, piles
+from stanch.analysis.case import Case
+from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_BYTES
+from stanch.analysis.phases import working_phase
+from stanch.model import meters
+from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Verdict
+from stanch.model.records import History, Recording
+from stanch.trend import envelope
+from stanch.trend.shape import FEWEST_POINTS
+
+LEAST_SECONDS = 1.0
+_LEAST_CALM_SECONDS = 2.0
+_LEAST_CHILD_SHARE = 0.2  # A child that ends sooner takes its memory with it.
+_MOST_FINDINGS = 8
+_CURVE_POINTS = 24
+_ALLOCATOR_WEIGHT = 0.1  # Free heap is mostly the wake of some other finding.
+
+
+def diagnose(recording: Recording) -> Diagnosis:
+    run = recording.run
+    histories = [history for history in recording.histories if history.samples]
+    seconds = max((history.samples[-1].seconds for history in histories), default=0.0)
+    cases = [Case(history) for history in histories if _can_be_judged(history, seconds)]
+    judged = [(finding, case) for case in cases for finding in _findings(case)]
+    findings = sorted(_group([finding for finding, _ in judged]), key=lambda f: _rank(f, seconds))[:_MOST_FINDINGS]
+    verdict, advice = _decide(findings, cases)
+    main = next((case for finding, case in judged if finding.pids[0] in findings[0].pids), None)
+    main = main or max(cases, key=lambda case: case.curves.resident.level or 0, default=None)
+    pauses = [snapshot.pause_seconds for history in histories for snapshot in history.snapshots]
+    steps = [max(s.meters.get(meters.STEPS, 0) for s in history.samples) for history in histories]
+    return Diagnosis(
+        verdict=verdict,
+        program=run.program,
+        seconds=seconds,
+        findings=tuple(findings),
+        steps=int(sum(steps)) or None,
+        processes=len(histories),
+        exit_status=run.exit_status,
+        out_of_memory=run.out_of_memory,
+        limit_bytes=run.limit_bytes,
+        limit_source=run.limit_source,
+        seconds_to_limit=_seconds_to_limit(judged) if verdict in ALARMS else None,
+        smallest_visible_bytes_per_second=_smallest_visible(main) if main and verdict == "steady" else None,
+        longest_pause_seconds=max(pauses, default=None),
+        curve_bytes=_curve(main.history) if main else (),
+        advice=advice,
+        unseen=_unseen(histories, cases),
+    )
+
+
+def _can_be_judged(history: History, run_seconds: float) -> bool:
+    phase = working_phase(history.samples)
+    if len(phase) < FEWEST_POINTS or phase[-1].seconds - phase[0].seconds < LEAST_SECONDS:
+        return False
+    first, last = history.samples[0].seconds, history.samples[-1].seconds
+    return history.process.is_root or last - first >= min(_LEAST_CHILD_SHARE * run_seconds, 60.0)
+
+
+def _findings(case: Case) -> list[Finding]:
+    piled = piles.find(case)
+    return piled + growth.find(case, piled) + calm.find(case)
+
+
+def _group(findings: list[Finding]) -> list[Finding]:
+    """Make one finding of those that identical workers share."""
+    groups: dict[tuple[object, ...], Finding] = {}
+    for finding in findings:
+        key = finding.kind, finding.layer, finding.holder, finding.process, finding.holder is None and finding.held
+        earlier = groups.get(key)
+        groups[key] = _add(earlier, finding) if earlier else finding
+    return list(groups.values())
+
+
+def _add(first: Finding, second: Finding) -> Finding:
+    def total(field: str) -> float | None:
+        values = [value for finding in (first, second) if (value := getattr(finding, field)) is not None]
+        return sum(values) if values else None
+
+    a, b = first.bytes_per_second_interval, second.bytes_per_second_interval
+    return replace(
+        first if first.site_evidence == "allocated" or not second.site else second,
+        bytes_per_second=total("bytes_per_second"),
+        bytes_per_second_interval=(a[0] + b[0], a[1] + b[1]) if a and b else None,
+        bytes_gained=total("bytes_gained"),
+        level_bytes=total("level_bytes"),
+        count_per_second=total("count_per_second"),
+        pids=tuple(dict.fromkeys(first.pids + second.pids)),
+    )
+
+
+def _rank(finding: Finding, seconds: float) -> tuple[bool, float]:
+    size = finding.bytes_gained or (finding.bytes_per_second or 0.0) * seconds
+    return finding.kind not in ALARMS, -size * (_ALLOCATOR_WEIGHT if finding.holder == "glibc's malloc" else 1)
+
+
+def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | None]:
+    if findings and findings[0].kind in ALARMS:
+        return findings[0].kind, None
+    if any(calm.is_unsettled(case) and not case.live_rate for case in cases) and not any(f.kind == "garbage" for f in findings):
+        return "inconclusive", "Memory was still growing, but more and more slowly. Run at least three times as long."
+    if findings:
+        return findings[0].kind, None
+    if not any(case.curves.seconds >= _LEAST_CALM_SECONDS for case in cases):
+        return "inconclusive", "The program did too little after its start-up. Keep it at work for ten seconds or more."
+    return "steady", None
+
+
+def _seconds_to_limit(judged: list[tuple[Finding, Case]]) -> float | None:
+    growing = {case for finding, case in judged if finding.kind in ALARMS}
+    speed = sum(max(c.curves.resident.speed + c.curves.shared.speed, c.live_rate.value if c.live_rate else 0) for c in growing)
+    headrooms = [headroom for case in growing if (headroom := case.curves.last(meters.HEADROOM_BYTES)) is not None]
+    return max(0.0, min(headrooms)) / speed if speed > 0 and headrooms else None
+
+
+def _smallest_visible(case: Case) -> float:
+    """Return the rate that would have stood out whichever meter it had moved."""
+    curves = case.curves
+    native, least = (curves.native, LEAST_NATIVE_BYTES) if curves.native.level else (curves.resident, LEAST_RESIDENT_BYTES)
+    blocks = max(LEAST_BLOCKS, 3 * curves.blocks.noise) * meters.BYTES_PER_BLOCK
+    return 1.25 * max(least, 3 * native.noise, blocks) / curves.seconds
+
+
+def _curve(history: History) -> tuple[float, ...]:
+    phase = [sample for sample in working_phase(history.samples) if meters.DISTURBED not in sample.meters]
+    points = [(s.seconds, s.meters[meters.RESIDENT_BYTES]) for s in phase if meters.RESIDENT_BYTES in s.meters]
+    return tuple(value for _, value in envelope.lowest(points, _CURVE_POINTS)) if points else ()
+
+
+def _unseen(histories: list[History], cases: list[Case]) -> tuple[str, ...]:
+    notes = [note for history in histories for note in history.process.unseen]
+    for case in cases:
+        process = case.history.process
+        if not process.probed:
+            notes.append(f"Inside {process.name}: it has no probe, and was metered from outside.")
+        elif case.curves.native.level is None:
+            notes.append("malloc's figures (they need glibc 2.33): small native leaks, and free heap, look like the rest.")
+    return tuple(dict.fromkeys(notes))

@@ -1,0 +1,1 @@
+"""The `stanch` command. Each subcommand's module is imported only when it is used."""

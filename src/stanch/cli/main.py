@@ -1,0 +1,45 @@
+"""Parse the arguments, and turn the user's mistakes into one line each."""
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+
+import stanch
+from stanch.model.errors import StanchError
+
+ERROR_STATUS = 2
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        status: int = importlib.import_module(f"stanch.cli.{options.command}").main(options)
+    except StanchError as error:
+        from stanch.reports.words import printable
+
+        print(f"stanch: {printable(str(error))}", file=sys.stderr)
+        return ERROR_STATUS
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="stanch", description=stanch.__doc__)
+    parser.add_argument("--version", action="version", version=f"stanch {stanch.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, records: bool = True) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.add_argument("--json", type=Path, metavar="FILE", help="also write the diagnosis as JSON")
+        if records:
+            subparser.add_argument("--output", type=Path, metavar="FILE", help="the recording (default: a new file here)")
+        return subparser
+
+    run = command("run", "watch an unchanged program, with its children")
+    run.add_argument("--step", metavar="MODULE:FUNCTION", help="count each call of this function as a step")
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    run.add_argument("target", nargs=argparse.REMAINDER, help="a script or a command, and its arguments")
+
+    report = command("report", "diagnose recordings again", records=False)
+    report.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")
+    return parser

@@ -1,0 +1,31 @@
+"""`stanch report`"""
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from stanch.analysis.verdict import diagnose
+from stanch.cli.outputs import Outputs
+from stanch.model.records import Recording
+from stanch.recording.reader import read
+
+
+def main(options: argparse.Namespace) -> int:
+    outputs = Outputs(options)
+    recordings = {path: read(path) for path in options.recordings}
+    outputs.deliver(diagnose(_combine(recordings)), sys.stdout)
+    return 0
+
+
+def _combine(recordings: dict[Path, Recording]) -> Recording:
+    """Treat several recordings, such as one per node, as one tree whose processes are named after their files."""
+    first, *others = recordings.values()
+    if not others:
+        return first
+    histories = [
+        replace(history, process=replace(history.process, name=f"{history.process.name} in {path}"))
+        for path, recording in recordings.items()
+        for history in recording.histories
+    ]
+    return Recording(first.run, tuple(histories))

@@ -1,0 +1,1 @@
+"""The records that pass between stages. `meters`, `paths` and `wire` stay light: the probe imports them."""

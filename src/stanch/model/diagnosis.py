@@ -1,0 +1,60 @@
+"""The answer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["leak", "backlog", "garbage", "bounded", "allocator", "steady", "inconclusive"]
+Layer = Literal["python", "native", "device", "threads", "descriptors"]
+SiteEvidence = Literal["allocated", "started", "running"]
+
+ALARMS: tuple[Verdict, ...] = ("leak", "backlog")
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Verdict
+    layer: Layer
+    bytes_per_second: float | None
+    bytes_per_step: float | None = None
+    holder: str | None = None
+    held: str | None = None
+    site: tuple[str, ...] = ()
+    site_evidence: SiteEvidence | None = None
+    bytes_per_second_interval: tuple[float, float] | None = None
+    bytes_gained: float | None = None
+    level_bytes: float | None = None
+    count_per_second: float | None = None
+    seconds_to_descriptor_limit: float | None = None
+    process: str = ""
+    pids: tuple[int, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Remedy:
+    change: str
+    cured: bool
+    bytes_per_step: float | None
+    speed: float | None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: Verdict
+    program: str
+    seconds: float
+    findings: tuple[Finding, ...] = ()
+    trigger: str | None = None
+    remedies: tuple[Remedy, ...] = ()
+    steps: int | None = None
+    processes: int = 1
+    exit_status: int | None = None
+    out_of_memory: bool = False
+    limit_bytes: int | None = None
+    limit_source: str | None = None
+    seconds_to_limit: float | None = None
+    smallest_visible_bytes_per_second: float | None = None
+    longest_pause_seconds: float | None = None
+    curve_bytes: tuple[float, ...] = ()
+    advice: str | None = None
+    unseen: tuple[str, ...] = ()

@@ -1,0 +1,2 @@
+class StanchError(Exception):
+    """A problem that the user can fix. Its message names the cause, and is shown without a traceback."""

@@ -1,0 +1,110 @@
+"""What was measured: the contents of a recording."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+class Frame(NamedTuple):
+    file: str
+    """A shortened source path or, for native code without source information, a library's file name."""
+    line: int
+    function: str
+    owner: Literal["user", "library", "native", "interpreter"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    seconds: float
+    meters: dict[str, float]
+
+
+class HeapNode(NamedTuple):
+    """All the objects of one type that one path leads to. A parent comes before its children."""
+
+    parent: int
+    """An index into the snapshot's nodes, or -1 for a root."""
+    label: str
+    """For a root, its name. Otherwise the step from the parent: `.name`, `["key"]`, `[*]`, or empty."""
+    type_name: str
+    root: Literal["", "module", "library", "frame", "native", "garbage"]
+    """`module` is a module or class of the user, and `library` one that is installed."""
+    members: int
+    address: int
+    """The first member's, which identifies a lone object across snapshots."""
+    total_bytes: int
+    """Of the members and of all that is reached through them first."""
+    total_objects: int
+    items: int
+    """How many entries or references the members have."""
+    limit: int | None
+    """The most entries that a lone container will keep."""
+    oldest: int
+    """A lone queue's first entry's address, which changes while the queue is served. Otherwise 0."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    seconds: float
+    nodes: tuple[HeapNode, ...]
+    threads: dict[str, int]
+    """How many threads there are of each kind."""
+    pause_seconds: float
+
+
+@dataclass(frozen=True)
+class Stack:
+    frames: tuple[Frame, ...]
+    """Innermost first."""
+    amount: float
+    """Bytes for `allocated`, a count for the other kinds."""
+    count: int
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """Where memory was `allocated` and stayed, where `threads` or `descriptors` that stayed were started,
+    or, as the weakest evidence, where the program was `running` when its memory rose."""
+
+    kind: Literal["allocated", "threads", "descriptors", "running"]
+    seconds: float
+    duration_seconds: float
+    stacks: tuple[Stack, ...]
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str
+    """The script, module or executable, without arguments."""
+    is_root: bool
+    forked: bool = False
+    probed: bool = False
+    descriptor_limit: int | None = None
+    descriptor_kinds: dict[str, int] = field(default_factory=dict)
+    """The descriptors gained since growth was first seen, by kind."""
+    unseen: tuple[str, ...] = ()
+    """What could not be measured, and why."""
+
+
+@dataclass(frozen=True)
+class History:
+    process: Process
+    samples: tuple[Sample, ...]
+    snapshots: tuple[Snapshot, ...] = ()
+    stacks: tuple[Stacks, ...] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    program: str
+    limit_bytes: int | None = None
+    limit_source: Literal["cgroup", "machine"] | None = None
+    exit_status: int | None = None
+    """Negative for a signal. `None` while the program runs, or if stanch was killed first."""
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Recording:
+    run: Run
+    histories: tuple[History, ...]

@@ -1,0 +1,26 @@
+"""Arrow's default pool is mimalloc or jemalloc, so malloc's figures miss it."""
+
+from __future__ import annotations
+
+from stanch.model.meters import POOL_PREFIX
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from stanch.probe.adapters import Inspector
+
+
+def meters(arrow: Any) -> dict[str, float]:
+    if arrow.default_memory_pool().backend_name == "system":
+        return {}
+    return {POOL_PREFIX + "pyarrow": arrow.total_allocated_bytes()}
+
+
+def inspectors(arrow: Any, kept: list[object]) -> list[Inspector]:
+    def buffers_of(base: Any) -> Inspector:
+        # Unlike `nbytes`, this keeps the GIL. Slices of one array each count its whole buffers.
+        return base, lambda data: int(base.get_total_buffer_size(data)), None
+
+    holders = arrow.Table, arrow.RecordBatch, arrow.ChunkedArray, arrow.Array
+    return [buffers_of(base) for base in holders if hasattr(base, "get_total_buffer_size")]

@@ -1,0 +1,46 @@
+"""From 3.12, `os.fork()` warns in a process with threads. The probe's thread must not be the reason."""
+
+from __future__ import annotations
+
+import _warnings
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class _ForkMessage:
+    """Stands in for a compiled pattern in a warnings filter, without importing `re`."""
+
+    pattern = "is multi-threaded, use of fork"
+
+    def match(self, message: str) -> bool:
+        return self.pattern in message
+
+
+_FILTER = ("ignore", _ForkMessage(), DeprecationWarning, None, 0)
+_FORKER_AND_PROBE = 2
+
+
+def _filters() -> Any:
+    return getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
+
+
+def _threads() -> int:
+    try:
+        return len(os.listdir("/proc/self/task"))
+    except OSError:
+        return len(sys._current_frames())
+
+
+def silence() -> None:
+    restore()
+    if sys.version_info >= (3, 12) and _threads() <= _FORKER_AND_PROBE:
+        _filters().insert(0, _FILTER)
+
+
+def restore() -> None:
+    if sys.version_info >= (3, 12) and _FILTER in _filters():
+        _filters().remove(_FILTER)

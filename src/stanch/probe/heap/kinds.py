@@ -1,0 +1,164 @@
+"""What can be learnt of a class, and of its instances, without running its code."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import sys
+from _collections import deque  # type: ignore[import-not-found]
+from types import GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType
+
+from stanch.probe import native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from stanch.probe.adapters import Hidden, Inspector
+
+mro_of, namespace_of, _qualname_of, _flags_of, _basic_size_of, _dict_offset_of = (
+    vars(type)[name].__get__
+    for name in ("__mro__", "__dict__", "__qualname__", "__flags__", "__basicsize__", "__dictoffset__")
+)
+_module_of = vars(type)["__module__"].__get__
+_generic_dict = native.interpreter("PyObject_GenericGetDict", ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)
+
+_HAS_GC, _IS_METACLASS = 1 << 14, 1 << 31
+_GC_HEADER_BYTES = 2 * native.POINTER_BYTES
+_TRUSTED_SIZES = frozenset({"builtins", "collections", "array", "_io", "_queue", "decimal", "_struct"})
+_PLAIN_GETTERS = frozenset(
+    {"__traceback__", "__context__", "__cause__", "args", "tb_next", "f_back", "cell_contents", "__self__"}
+    | {"__defaults__", "__kwdefaults__", "_callbacks", "_result", "_exception", "_coro", "_fut_waiter", "_loop"}
+)
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+
+# `mov rax, [first argument + offset]` on x86-64, with a one-byte and a four-byte offset.
+_LOAD_FIELD = {b"\x48\x8b\x47": 1, b"\x48\x8b\x87": 4, b"\x48\x8b\x41": 1, b"\x48\x8b\x81": 4}
+_BRANCH_TARGET, _RETURN = b"\xf3\x0f\x1e\xfa", b"\xc3"
+_GETTER_BYTES = 32
+_GETSET_WORD, _GETTER_WORD = 5, 1
+
+
+def is_class(thing: object) -> bool:
+    return bool(_flags_of(type(thing)) & _IS_METACLASS)
+
+
+def module_name(cls: type) -> str:
+    try:
+        name = _module_of(cls)
+    except AttributeError:
+        return ""
+    return name if type(name) is str else ""
+
+
+def class_name(cls: type) -> str:
+    module = module_name(cls)
+    name: str = _qualname_of(cls).rpartition("<locals>.")[2]
+    return name if module in ("builtins", "__main__", "") else f"{module}.{name}"
+
+
+class Kind:
+    """One class."""
+
+    def __init__(self, cls: type, inspectors: list[Inspector]) -> None:
+        self.cls = cls
+        self.name = class_name(cls)
+        self._bases = mro_of(cls)
+        self.container: Any = next((base for base in _CONTAINERS if self.extends(base)), None)
+        self.header_bytes = _GC_HEADER_BYTES if _flags_of(cls) & _HAS_GC else 0
+        self.size: Callable[[Any], int] = self._sizer()
+        self.hidden: Callable[[Any], Hidden] | None = None
+        for base, size, hidden in inspectors:
+            if self.extends(base):
+                self.size, self.hidden = size or self.size, hidden
+        self._has_dict = bool(_dict_offset_of(cls)) and not _flags_of(cls) & _IS_METACLASS
+        self._readers: list[tuple[str, Callable[[Any], int]]] | None = None
+
+    def extends(self, base: type) -> bool:
+        return id(base) in map(id, self._bases)
+
+    def _sizer(self) -> Callable[[Any], int]:
+        for base in self._bases:
+            method = namespace_of(base).get("__sizeof__")
+            if type(method) is MethodDescriptorType and module_name(base) in _TRUSTED_SIZES:
+                return method
+        return object.__sizeof__
+
+    def references(self, thing: Any) -> list[object]:
+        found = gc.get_referents(thing)
+        if self.container is dict and len(found) < 2 * dict.__len__(thing):
+            found += dict.keys(thing)  # The gc skips the keys when they are all strings.
+        if self.hidden:
+            found += [target for _, target in self.hidden(thing)]
+        return found
+
+    def attributes(self, thing: Any) -> dict[Any, Any] | None:
+        """Return an instance's or a class's own namespace."""
+        if is_class(thing):
+            return gc.get_referents(namespace_of(thing))[0]  # type: ignore[no-any-return]
+        return _generic_dict(id(thing), None) if self._has_dict else None
+
+    def fields(self, thing: Any) -> dict[int, str]:
+        """Return the names of an instance's slots and C fields, by the address of what they refer to."""
+        if self._readers is None:
+            self._readers = [
+                (name, reader)
+                for base in self._bases
+                for name, descriptor in namespace_of(base).items()
+                if (reader := _field_reader(base, name, descriptor))
+            ]
+        names: dict[int, str] = {}
+        for name, read in self._readers:
+            try:
+                names.setdefault(read(thing), "." + name)
+            except (AttributeError, ValueError, TypeError, RuntimeError):
+                continue  # Not set.
+        return names
+
+
+def _field_reader(base: type, name: str, descriptor: Any) -> Callable[[Any], int] | None:
+    is_getset = type(descriptor) is GetSetDescriptorType
+    is_plain = is_getset and name in _PLAIN_GETTERS and module_name(base) in ("builtins", "_asyncio")
+    if is_plain or type(descriptor) is MemberDescriptorType:
+        return lambda thing: id(descriptor.__get__(thing))
+    offset = _field_offset(descriptor) if is_getset and descriptor.__objclass__ is base else None
+    if offset and object.__basicsize__ <= offset <= _basic_size_of(base) - native.POINTER_BYTES:
+        return lambda thing: native.pointer_at(id(thing) + offset)
+    return None
+
+
+def _field_offset(descriptor: object) -> int | None:
+    """Return the offset of the field behind an extension's attribute, if its getter only returns one.
+
+    Such a getter, as Cython writes for `cdef public`, looks from Python just like one that opens files or calls a
+    device. So it is never called: its first instruction is read instead.
+    """
+    if not _IS_X86_64:
+        return None
+    definition = native.pointer_at(id(descriptor) + _GETSET_WORD * native.POINTER_BYTES)
+    getter = native.pointer_at(definition + _GETTER_WORD * native.POINTER_BYTES)
+    code = ctypes.string_at(getter, _GETTER_BYTES).removeprefix(_BRANCH_TARGET) if getter else b""
+    width = _LOAD_FIELD.get(code[:3])
+    return int.from_bytes(code[3 : 3 + width], "little") if width and _RETURN in code[3 + width :] else None
+
+
+if sys.platform == "win32":
+    _IS_X86_64 = "AMD64" in sys.version
+else:
+    import os
+
+    _IS_X86_64 = os.uname().machine == "x86_64" and native.POINTER_BYTES == 8
+
+
+class Kinds(dict[int, Kind]):
+    """Every class seen so far, by its address."""
+
+    def __init__(self, inspectors: list[Inspector]) -> None:
+        self._inspectors = inspectors
+
+    def of(self, thing: object) -> Kind:
+        kind = self.get(id(type(thing)))
+        if kind is None:
+            kind = self[id(type(thing))] = Kind(type(thing), self._inspectors)
+        return kind

@@ -1,0 +1,89 @@
+"""Name the step from an object to each of its children, without quoting the program's data."""
+
+from __future__ import annotations
+
+from itertools import chain
+from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType
+
+from stanch.probe import frames
+from stanch.probe.heap.roots import locals_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from stanch.probe.heap.forest import Forest
+    from stanch.probe.heap.kinds import Kind
+
+ANY_ITEM = "[*]"
+_MOST_NAMED_KEYS = 64  # A larger dict is a table of data, even where a key happens to match a constant.
+_LONGEST_KEY = 60
+_FRAME_FIELDS = {id(GeneratorType): "gi_frame", id(CoroutineType): "cr_frame", id(AsyncGeneratorType): "ag_frame"}
+
+
+def _words_in_code(objects: list[object]) -> set[str]:
+    """Return every name and string constant of the loaded functions and the running code."""
+    codes = [thing.__code__ for thing in objects if type(thing) is FunctionType]
+    codes += [frame.f_code for innermost in frames.of_threads().values() for frame in frames.chain(innermost)]
+    words = set(chain.from_iterable([code.co_names for code in codes]))
+    constants = list(chain.from_iterable([code.co_consts for code in codes]))
+    constants += chain.from_iterable([constant for constant in constants if type(constant) is tuple])
+    words.update([constant for constant in constants if type(constant) is str])
+    return words
+
+
+class Labeller:
+    def __init__(self, forest: Forest) -> None:
+        self._forest = forest
+        self._words = _words_in_code(forest.objects)
+
+    def children(self, number: int, root: str) -> Iterator[tuple[str, int]]:
+        """Yield the label and number of each child. An instance's `__dict__` and a cell are looked through."""
+        forest = self._forest
+        thing = forest.objects[number]
+        kind = forest.kinds.of(thing)
+        if root in ("module", "library", "frame") and type(thing) is dict:
+            names, attributes, default = self._variables(thing, " → " if root == "frame" else "."), None, ""
+        else:
+            attributes = kind.attributes(thing)
+            names, default = self._names(thing, kind, attributes), ANY_ITEM if kind.container else ""
+        waiting = list(forest.children(number))
+        for child in waiting:
+            target = forest.objects[child]
+            if target is attributes:
+                waiting += forest.children(child)
+            else:
+                yield names.get(id(target), default), child
+
+    def _names(self, thing: Any, kind: Kind, attributes: dict[Any, Any] | None) -> dict[int, str]:
+        names = kind.fields(thing)
+        if kind.hidden:
+            names.update({id(target): label for label, target in kind.hidden(thing)})
+        if attributes:
+            names.update({id(value): self._attribute(key) for key, value in dict.items(attributes)})
+        if kind.container is dict and dict.__len__(thing) <= _MOST_NAMED_KEYS:
+            names.update({id(value): self._key(key) for key, value in dict.items(thing)})
+        elif type(thing) is FunctionType and thing.__closure__:
+            names[id(thing.__closure__)] = ".__closure__"
+        elif type(thing) is FrameType:
+            names.update(self._frame_variables(thing))
+        elif id(type(thing)) in _FRAME_FIELDS and (frame := getattr(thing, _FRAME_FIELDS[id(type(thing))])):
+            names.update(self._frame_variables(frame))
+        return names
+
+    def _frame_variables(self, frame: FrameType) -> dict[int, str]:
+        return self._variables(locals_of(frame), f" → {frame.f_code.co_name}() → ")
+
+    def _variables(self, namespace: dict[Any, Any], prefix: str) -> dict[int, str]:
+        return {id(value): prefix + name for name, value in reversed(namespace.items()) if type(name) is str}
+
+    def _attribute(self, name: object) -> str:
+        if type(name) is str and (name in self._words or name.startswith("__")):
+            return "." + name
+        return ".__dict__" + ANY_ITEM
+
+    def _key(self, key: object) -> str:
+        if type(key) is str and len(key) <= _LONGEST_KEY and key in self._words:
+            return f'["{key}"]'
+        return ANY_ITEM

@@ -1,0 +1,98 @@
+"""Walk from the roots, in an order that names each object by a lasting path through the user's own code."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+
+from stanch.model import paths
+from stanch.probe import frames
+from stanch.probe.heap import kinds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+    from typing import Any
+
+    from stanch.probe.heap.forest import Forest
+
+    Root = tuple[str, str, object]
+
+_HEAD_START_LEVELS = 4  # A path of the user's wins over a library's that is up to this much shorter.
+_OPTIMIZED = 0x1
+_namespace_of = vars(ModuleType)["__dict__"].__get__
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Return a copy of a function's locals."""
+    code = frame.f_code
+    if not code.co_flags & _OPTIMIZED:
+        return {}
+    view = frame.f_locals
+    copy = dict(view)
+    # Before 3.13 the frame keeps that dict, which would keep locals alive after the function deletes them.
+    # Its other holders are this function's variable and the argument, unless the program holds `locals()`.
+    if sys.version_info < (3, 13) and sys.getrefcount(view) <= 3 and frame.f_trace is None:
+        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+            view.pop(name, None)
+    return copy
+
+
+def walk_from_roots(forest: Forest) -> None:
+    stacks = [frames.chain(frame)[::-1] for frame in frames.of_threads().values()]
+    forest.seen.update([id(frame) for stack in stacks for frame in stack], [id(sys.modules)])
+    modules = list(_module_roots(forest))
+    users, libraries = ([frame for frame in _by_depth(stacks) if _is_library(frame) == side] for side in (False, True))
+
+    _add(forest, [root for root in modules if root[0] == "module"])
+    # A script's outermost function usually lasts as long as it does. Deeper frames come and go between snapshots.
+    outermost = [f for f in users if f.f_back and f.f_back.f_globals is f.f_globals and _is_module(f.f_back)][:1]
+    _add(forest, [_frame_root(frame) for frame in outermost])
+    forest.grow(_HEAD_START_LEVELS)
+    _add(forest, [root for root in modules if root[0] == "library"])
+    forest.grow()
+    for frame in users + libraries:
+        if frame not in outermost:
+            _add(forest, [_frame_root(frame)])
+            forest.grow()
+
+
+def _add(forest: Forest, roots: list[Root]) -> None:
+    for root in roots:
+        forest.add_root(*root)
+
+
+def _is_module(frame: FrameType) -> bool:
+    return not frame.f_code.co_flags & _OPTIMIZED
+
+
+def _is_library(frame: FrameType) -> bool:
+    return paths.is_library(frame.f_code.co_filename)
+
+
+def _by_depth(stacks: list[list[FrameType]]) -> list[FrameType]:
+    numbered = [(depth, frame) for stack in stacks for depth, frame in enumerate(stack) if not _is_module(frame)]
+    return [frame for _, frame in sorted(numbered, key=lambda pair: pair[0])]
+
+
+def _frame_root(frame: FrameType) -> Root:
+    code = frame.f_code
+    return "frame", getattr(code, "co_qualname", code.co_name) + "()", locals_of(frame)
+
+
+def _module_roots(forest: Forest) -> Iterator[Root]:
+    """Yield each module's globals and classes, and mark them as seen so that no path leads through one."""
+    for name, module in list(sys.modules.items()):
+        if id(module) in forest.seen or not forest.kinds.of(module).extends(ModuleType):
+            continue
+        namespace = _namespace_of(module)
+        forest.seen.update((id(module), id(namespace)))
+        file = namespace.get("__file__")
+        is_library = paths.is_library(file) if type(file) is str else name != "__main__"
+        kind = "library" if is_library or name.partition(".")[0] == "stanch" else "module"
+        yield kind, name, namespace
+        for value in namespace.values():
+            if kinds.is_class(value) and id(value) not in forest.seen and kinds.module_name(value) == name:
+                forest.seen.add(id(value))
+                yield kind, kinds.class_name(value), value

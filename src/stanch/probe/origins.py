@@ -1,0 +1,73 @@
+"""Remember where threads and descriptors are started. It is switched on only once they pile up."""
+
+from __future__ import annotations
+
+import os
+import sys
+from _thread import get_ident
+
+from stanch.probe import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from stanch.probe.frames import RawFrame
+
+    Origins = list[tuple[tuple[RawFrame, ...], int]]
+
+_THREAD_EVENTS = frozenset({"_thread.start_new_thread", "_thread.start_joinable_thread"})
+_EVENTS = _THREAD_EVENTS | {"open", "socket.__new__"}
+_MOST_EVENTS = 500
+
+_events_left: int | None = None
+_probe_thread = 0
+_threads: dict[int, tuple[RawFrame, ...]] = {}
+_descriptors: dict[int, tuple[RawFrame, ...]] = {}
+
+
+def report() -> tuple[Origins, Origins]:
+    """Return the origins of the threads and of the descriptors that were started since the last call and remain."""
+    global _events_left, _probe_thread
+    if _events_left is None:
+        sys.addaudithook(_notice)
+    _events_left = 0
+    alive = set(map(id, list(getattr(sys.modules.get("threading"), "_active", {}).values())))
+    threads = _tally([stack for thread, stack in list(_threads.items()) if thread in alive])
+    descriptors = _tally([stack for number, stack in list(_descriptors.items()) if _is_open(number)])
+    _threads.clear()
+    _descriptors.clear()
+    _events_left, _probe_thread = _MOST_EVENTS, get_ident()
+    return threads, descriptors
+
+
+def _notice(event: str, arguments: tuple[Any, ...]) -> None:
+    global _events_left
+    if not _events_left or event not in _EVENTS or get_ident() == _probe_thread:
+        return
+    _events_left -= 1
+    try:
+        stack = frames.describe(sys._getframe(1))
+        if event in _THREAD_EVENTS:
+            _threads[id(getattr(arguments[0], "__self__", None))] = stack
+        elif event == "open" and type(arguments[0]) is int:
+            _descriptors.setdefault(arguments[0], stack)
+        else:
+            # The event comes first, and the new descriptor will get the lowest free number.
+            lowest_free = os.dup(2)
+            os.close(lowest_free)
+            _descriptors[lowest_free] = stack
+    except Exception:
+        return  # An error here would abort the program's own call.
+
+
+def _is_open(descriptor: int) -> bool:
+    try:
+        os.fstat(descriptor)
+    except OSError:
+        return False
+    return True
+
+
+def _tally(stacks: list[tuple[RawFrame, ...]]) -> Origins:
+    return [(stack, stacks.count(stack)) for stack in set(stacks)]

@@ -1,0 +1,111 @@
+"""Notice the tools that cannot share a process with an allocation window."""
+
+from __future__ import annotations
+
+import _tracemalloc
+import ctypes
+import sys
+
+from stanch.probe import native
+from stanch.probe.pause import Pause
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_PROFILERS = ("yappi", "pyinstrument", "scalene", "viztracer")  # They install their hooks from C.
+_MODULES = frozenset({"memray", "tracemalloc", "cProfile", "profiling", *_PROFILERS})
+_STARTERS = (
+    ("sys", "setprofile"),
+    ("threading", "setprofile"),
+    ("threading", "setprofile_all_threads"),
+    ("tracemalloc", "start"),
+    ("cProfile", "Profile.enable"),
+)
+_THREAD_STATE_WORDS = 20  # `c_profileobj` is among the first words in every version.
+
+
+def in_use() -> str | None:
+    if _tracemalloc.is_tracing():
+        return "tracemalloc"
+    for name in ("memray", *_PROFILERS):
+        if name in sys.modules:
+            return name
+    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.PROFILER_ID):
+        return "a profiler"
+    if getattr(sys.modules.get("threading"), "_profile_hook", None) or _any_thread_is_profiled():
+        return "a profiler"
+    return None
+
+
+def starts_unseen() -> bool:
+    """Tell whether the program has its own reference to `tracemalloc.start`, which a guard cannot replace."""
+    return sys.getrefcount(_tracemalloc.start) > sys.getrefcount(_tracemalloc.get_tracemalloc_memory)
+
+
+def _any_thread_is_profiled() -> bool:
+    """Python only tells a thread its own profile function. Find where this thread's is, and look there in all."""
+
+    def marker(*_: object) -> None:
+        pass
+
+    own = native.current_thread_state()
+    sys.setprofile(marker)
+    words = [native.pointer_at(own + index * native.POINTER_BYTES) for index in range(_THREAD_STATE_WORDS)]
+    sys.setprofile(None)
+    # The C function is two words before its argument, which may be null.
+    offset = (words.index(id(marker)) - 2) * native.POINTER_BYTES
+    following = native.interpreter("PyThreadState_Next", ctypes.c_void_p, ctypes.c_void_p)
+    first = native.interpreter("PyInterpreterState_ThreadHead", ctypes.c_void_p, ctypes.c_void_p)
+    with Pause(1.0):  # No thread may end, and free its state, during the walk.
+        state = first(native.interpreter("PyInterpreterState_Get")())
+        while state:
+            if native.pointer_at(state + offset):
+                return True
+            state = following(state)
+    return False
+
+
+class Guard:
+    """Calls `give_way` just before the program imports or starts one of the tools."""
+
+    def __init__(self, give_way: Callable[[], object]) -> None:
+        self._give_way = give_way
+        self._replaced: list[tuple[Any, str, Any, Any]] = []
+
+    def install(self) -> None:
+        sys.meta_path = [self, *sys.meta_path]  # A new list: another thread may be halfway through the old one.
+        for module, path in _STARTERS:
+            *owners, name = path.split(".")
+            owner = sys.modules.get(module)
+            for part in owners:
+                owner = getattr(owner, part, None)
+            if hasattr(owner, name):
+                wrapper = self._wrap(getattr(owner, name))
+                self._replaced.append((owner, name, vars(owner).get(name), wrapper))
+                setattr(owner, name, wrapper)
+
+    def remove(self) -> None:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        while self._replaced:
+            owner, name, original, wrapper = self._replaced.pop()
+            if vars(owner).get(name) is not wrapper:
+                continue
+            if original is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in _MODULES:
+            self._give_way()
+
+    def _wrap(self, starter: Callable[..., object]) -> Callable[..., object]:
+        def guarded(*arguments: object, **keywords: object) -> object:
+            # Each new thread installs memray's own hook this way.
+            if not any(getattr(argument, "__module__", None) == "memray._memray" for argument in arguments[:1]):
+                self._give_way()
+            return starter(*arguments, **keywords)
+
+        return guarded

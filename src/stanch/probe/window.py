@@ -1,0 +1,106 @@
+"""Trace allocations with memray for a short while, and get out of the way of anything that cannot bear it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from _thread import RLock
+
+from stanch.model import paths
+from stanch.probe import UnavailableError, tools
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+_SLICE_MILLISECONDS = 10
+
+_lock = RLock()
+_tracker: Any = None
+_exiting = False
+_memray_modules: dict[str, ModuleType] = {}
+
+
+def open(path: str, python_objects: bool) -> None:  # noqa: A001
+    global _tracker
+    with _lock:
+        _refuse_if_unsafe()
+        tracker = _make_tracker(path, python_objects and not tools.starts_unseen())
+        _guard.install()
+        try:
+            _refuse_if_unsafe()
+            _tracker = tracker.__enter__()
+        except BaseException:
+            _guard.remove()
+            raise
+
+
+def close() -> None:
+    global _tracker
+    with _lock:
+        tracker, _tracker = _tracker, None
+        if tracker:
+            _guard.remove()
+            tracker.__exit__(None, None, None)
+
+
+def close_for_good() -> None:
+    global _exiting
+    _exiting = True
+    close()
+
+
+def suspend() -> None:
+    """Close the window, and open none until `resume` or `reset`: the program is about to fork."""
+    _lock.acquire()
+    close()
+
+
+def resume() -> None:
+    _lock.release()
+
+
+def reset() -> None:
+    global _lock
+    _lock = RLock()
+
+
+_guard = tools.Guard(close)
+
+
+def _refuse_if_unsafe() -> None:
+    if _exiting:
+        raise UnavailableError("the program was ending")
+    if tool := tools.in_use():
+        raise UnavailableError(f"the program uses {tool}")
+
+
+def _make_tracker(path: str, python_objects: bool) -> Any:
+    """Use memray without leaving it in `sys.modules`, so that an import by the program can be seen."""
+    if not _memray_modules and _shadows_standard_module():
+        raise UnavailableError("one of the program's files has the name of a standard module, which memray may import")
+    sys.modules.update(_memray_modules)
+    try:
+        import memray
+
+        memray.set_log_level(100)
+        return memray.Tracker(
+            destination=memray.FileDestination(path, compress_on_exit=False),
+            native_traces=True,
+            trace_python_allocators=python_objects,
+            memory_interval_ms=_SLICE_MILLISECONDS,
+        )
+    except ImportError:
+        raise UnavailableError("memray is not installed for the program's Python") from None
+    finally:
+        for name in list(sys.modules):
+            if name.partition(".")[0] == "memray":
+                _memray_modules[name] = sys.modules.pop(name)
+
+
+def _shadows_standard_module() -> bool:
+    folders = [folder or "." for folder in sys.path if not paths.is_library(folder + "/")]
+    files = [file for folder in folders if os.path.isdir(folder) for file in os.listdir(folder)]
+    names = {file.removesuffix(".py") for file in files if file.endswith(".py")}
+    return bool(names & sys.stdlib_module_names - sys.modules.keys())

@@ -1,0 +1,1 @@
+"""The versioned file. docs/recording.md describes it."""

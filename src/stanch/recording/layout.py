@@ -1,0 +1,11 @@
+"""What the writer and the reader agree on."""
+
+APPLICATION_ID = 0x53544E43  # "STNC"
+FORMAT_VERSION = 1
+
+TABLE = (
+    "CREATE TABLE records (id INTEGER PRIMARY KEY, process INTEGER NOT NULL, kind TEXT NOT NULL, body BLOB NOT NULL)"
+)
+RUN, PROCESS, SAMPLE, SNAPSHOT, STACKS = "run", "process", "sample", "snapshot", "stacks"
+COMPRESSED = frozenset({SNAPSHOT, STACKS})
+NO_PROCESS = 0

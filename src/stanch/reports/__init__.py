@@ -1,0 +1,1 @@
+"""A `Diagnosis`, for people and for programs."""

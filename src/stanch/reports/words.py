@@ -1,0 +1,92 @@
+"""The sentences and figures that every report shares."""
+
+from stanch.model.diagnosis import ALARMS, Diagnosis, Finding
+
+_BARS = "▁▂▃▄▅▆▇█"
+_LEAST_BAR_BYTES = 4e6  # A flat curve must not be stretched until its noise fills the height.
+_SITE_TITLES = {"allocated": "Made at", "started": "Started at", "running": "Running at"}
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if abs(count) < 999.5:
+            return f"{count:.0f} {unit}" if unit == "B" or abs(count) >= 9.95 else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 9.95 else f"{seconds:.1f} s"
+
+
+def printable(text: str) -> str:
+    """Names come from the watched program, or from someone else's recording: they must not drive the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def sparkline(values: tuple[float, ...]) -> str:
+    low = min(values, default=0.0)
+    height = max(max(values, default=0.0) - low, _LEAST_BAR_BYTES)
+    return "".join(_BARS[round((value - low) / height * (len(_BARS) - 1))] for value in values)
+
+
+def amount(finding: Finding) -> str:
+    parts = []
+    if finding.count_per_second is not None:
+        parts.append(f"{finding.count_per_second:,.1f} {finding.layer}/s")
+    if finding.bytes_per_step is not None:
+        parts.append(f"{size(finding.bytes_per_step)} per step")
+    if finding.bytes_per_second is not None:
+        interval = finding.bytes_per_second_interval
+        spread = f" (±{size((interval[1] - interval[0]) / 2)}/s)" if interval else ""
+        parts.append(f"{size(finding.bytes_per_second)}/s{spread}")
+    if finding.kind == "garbage" and finding.level_bytes is not None:
+        parts.append(f"up to {size(finding.level_bytes)} seen waiting for a collection")
+    elif finding.kind == "bounded" and finding.level_bytes is not None:
+        is_reached = finding.bytes_per_second is None
+        parts.append(f"grew by {size(finding.level_bytes)} and stopped" if is_reached else f"up to {size(finding.level_bytes)}")
+    elif finding.kind == "allocator" and finding.bytes_gained is not None:
+        parts.append(f"{size(finding.bytes_gained)} kept for reuse")
+    return ", ".join(parts)
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    extent = f"{diagnosis.steps:,} steps" if diagnosis.steps else duration(diagnosis.seconds)
+    if diagnosis.verdict == "inconclusive":
+        return diagnosis.advice or ""
+    if not diagnosis.findings:
+        smallest = diagnosis.smallest_visible_bytes_per_second
+        return f"No growth in {extent}." + (f" A leak of {size(smallest)}/s would have shown." if smallest else "")
+    first = diagnosis.findings[0]
+    if diagnosis.verdict not in ALARMS:
+        return f"{amount(first)}, in {extent}."
+    text = f"{amount(first)}, no plateau in {extent}."
+    forecasts = [(f.seconds_to_descriptor_limit, "Descriptors run out") for f in diagnosis.findings]
+    if diagnosis.limit_bytes and not diagnosis.out_of_memory:
+        forecasts.append((diagnosis.seconds_to_limit, f"The {diagnosis.limit_source}'s {size(diagnosis.limit_bytes)} is full"))
+    soonest = min(((seconds, event) for seconds, event in forecasts if seconds is not None), default=None)
+    return text + (f" {soonest[1]} in {duration(soonest[0])}." if soonest else "")
+
+
+def details(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, list[str]]]:
+    """Return a finding's rows, each a title and its lines."""
+    pids = ", ".join(map(str, finding.pids[:4])) + ", …" * (len(finding.pids) > 4)
+    process = f"{finding.process} (pid {pids})" + (f", {len(finding.pids)} processes together" * (len(finding.pids) > 1))
+    rows = [
+        ("Process", [process] if diagnosis.processes > 1 else []),
+        ("Held by", [finding.holder or "unknown"]),
+        ("Piles up", [finding.held] if finding.held else []),
+        (_SITE_TITLES[finding.site_evidence or "allocated"], [*finding.site[:1], *("→ " + f for f in finding.site[1:])]),
+        ("Note", list(finding.notes)),
+    ]
+    return [(title, lines) for title, lines in rows if lines]
+
+
+def ending(diagnosis: Diagnosis) -> str | None:
+    if diagnosis.out_of_memory:
+        return "The program was killed for running out of memory."
+    status = diagnosis.exit_status
+    return f"The program was ended by signal {-status}." if status and status < 0 else None

@@ -1,0 +1,1 @@
+"""Start or join a process tree, meter it, and decide when to look deeper."""

@@ -1,0 +1,137 @@
+"""Collect the snapshots and allocation captures that probes leave in the private folder."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from stanch.model import wire
+from stanch.model.records import HeapNode, Snapshot, Stack
+from stanch.recording.decode import decode
+from stanch.supervisor.limits import Limit
+
+SNAPSHOT_DEADLINE_SECONDS = 300
+_MOST_COPIES = 3
+_COPY_BYTES_PER_BLOCK = 260  # The pages that reference counts dirty, and the walk's own tables.
+_COPY_BASE_BYTES = 16 << 20
+_SPARE_BYTES = 24 << 20
+_STUCK_SECONDS = 1.0
+_POLL_SECONDS = 0.02
+_READING_DEADLINE_SECONDS = 120
+_READING_BYTES = 400 << 20
+_LEAST_DISK_BYTES = 512 << 20
+_NICENESS = 10
+
+
+class Evidence:
+    """Shared by the watchers of a tree, so that together they stay within the machine's means."""
+
+    def __init__(self, folder: Path, limit: Limit) -> None:
+        self._folder = folder
+        self._limit = limit
+        self._numbers = itertools.count()
+        self._jobs: list[threading.Thread] = []
+        self._reading = threading.Lock()
+        self._finishing = threading.Event()
+        self._abandoned = threading.Event()
+        self.copies: set[int] = set()
+
+    def new_path(self) -> Path:
+        return self._folder / str(next(self._numbers))
+
+    def has_memory_for_copy(self, python_blocks: float) -> bool:
+        needed = (_COPY_BASE_BYTES + python_blocks * _COPY_BYTES_PER_BLOCK) * (1 + len(self.copies))
+        return self._has_memory(needed + _SPARE_BYTES)
+
+    def is_busy(self) -> bool:
+        return len(self.copies) >= _MOST_COPIES
+
+    def has_disk_for_window(self) -> bool:
+        return shutil.disk_usage(self._folder).free >= _LEAST_DISK_BYTES
+
+    def collect_snapshot(
+        self, path: Path, copy: int | None, seconds: float, pause_seconds: float, done: Callable[[Snapshot | None], None]
+    ) -> None:
+        def collect() -> None:
+            if copy:
+                self._await_copy(copy)
+                self.copies.discard(copy)
+            try:
+                rows, threads = wire.decode(path.read_bytes())
+            except (OSError, EOFError, ValueError):
+                done(None)
+            else:
+                done(Snapshot(seconds, tuple(map(HeapNode._make, rows)), threads, pause_seconds))
+            path.unlink(missing_ok=True)
+
+        if copy:
+            self.copies.add(copy)
+        self._start(collect)
+
+    def collect_allocations(self, path: Path, working_folder: str, done: Callable[[list[Stack] | None], None]) -> None:
+        def collect() -> None:
+            with self._reading:
+                while not self._has_memory(2 * _READING_BYTES) and not self._finishing.wait(1):
+                    pass
+                done(self._read_capture(path, working_folder))
+            path.unlink(missing_ok=True)
+
+        self._start(collect)
+
+    def finish(self) -> None:
+        self._finishing.set()
+        for job in self._jobs:
+            job.join()
+
+    def abandon(self) -> None:
+        """Make `finish` return soon, without what is still being collected."""
+        self._abandoned.set()
+
+    def _start(self, work: Callable[[], None]) -> None:
+        job = threading.Thread(target=work, daemon=True)
+        job.start()
+        self._jobs = [*filter(threading.Thread.is_alive, self._jobs), job]
+
+    def _has_memory(self, needed_bytes: float) -> bool:
+        headroom = self._limit.headroom_bytes()
+        return headroom is None or headroom >= needed_bytes
+
+    def _await_copy(self, pid: int) -> None:
+        """Wait for a copy to end. End one that has inherited a held lock, or whose memory the program needs."""
+        with contextlib.suppress(psutil.Error):
+            copy = psutil.Process(pid)
+            last_ran = time.monotonic()
+            while (status := copy.status()) != psutil.STATUS_ZOMBIE:
+                last_ran = last_ran if status == psutil.STATUS_SLEEPING else time.monotonic()
+                is_stuck = time.monotonic() - last_ran > _STUCK_SECONDS
+                if is_stuck or self._abandoned.is_set() or not self._has_memory(_SPARE_BYTES):
+                    copy.kill()
+                    return
+                time.sleep(_POLL_SECONDS)
+
+    def _read_capture(self, path: Path, working_folder: str) -> list[Stack] | None:
+        # Without DEBUGINFOD_URLS, memray asks no server for symbols.
+        environment = {k: v for k, v in os.environ.items() if k not in ("DEBUGINFOD_URLS", wire.ADDRESS_VARIABLE)}
+        command = [sys.executable, "-m", "stanch.supervisor.allocations", str(path), working_folder]
+        quiet = subprocess.DEVNULL
+        deadline = time.monotonic() + _READING_DEADLINE_SECONDS
+        with subprocess.Popen(
+            command, cwd=self._folder, env=environment, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, start_new_session=True
+        ) as reader:
+            with contextlib.suppress(psutil.Error):
+                psutil.Process(reader.pid).nice(_NICENESS)
+            while time.monotonic() < deadline and not self._abandoned.is_set():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output, _ = reader.communicate(timeout=0.2)
+                    return None if reader.returncode else [decode(Stack, stack) for stack in json.loads(output)]
+            reader.kill()
+        return None

@@ -1,0 +1,219 @@
+"""Look deeper into one process, only where something grows, and less often the longer it does."""
+
+import contextlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stanch.model import meters, wire
+from stanch.model.records import Frame, Sample, Snapshot, Stack, Stacks
+from stanch.supervisor import stacks
+from stanch.supervisor.evidence import SNAPSHOT_DEADLINE_SECONDS, Evidence
+from stanch.supervisor.link import RefusedError
+from stanch.supervisor.suspicion import Suspicion
+
+if TYPE_CHECKING:
+    from stanch.supervisor.watcher import Watcher
+
+_FIRST_GAP_SECONDS = 0.3
+_GAP_GROWTH = 1.7
+_LONGEST_GAP_SECONDS = 900.0
+_GAP_PER_PAUSE = 10
+_MOST_TOOTH_SNAPSHOTS = 5
+_MOST_FAILED_SNAPSHOTS = 5
+_QUIET_GAPS = 3  # Growth after so many gaps without any is a new episode, and is looked at afresh.
+
+_WINDOW_SECONDS = 0.8
+_LONGEST_WINDOW_SECONDS = 6.4
+_WINDOW_BYTES = 48 << 20
+_FIRST_WINDOW_GAP_SECONDS = 4.0
+_WINDOW_GAP_GROWTH = 15
+
+_NOTABLE_RISE_BYTES = 16_000
+_MOST_RUNNING_STACKS = 30
+
+
+@dataclass(frozen=True)
+class _Window:
+    path: Path
+    opened: float
+
+
+class Investigator:
+    """Runs on its watcher's thread, but for the callbacks that `Evidence` calls."""
+
+    def __init__(self, watcher: "Watcher", evidence: Evidence, allow_windows: bool) -> None:
+        self._watcher = watcher
+        self._evidence = evidence
+        self._suspicion = Suspicion()
+        self._growing: set[str] = set()
+        self._grew_at: float | None = None
+
+        self._snapshots = self._tooth_snapshots = self._failures = 0
+        self._snapshot_at = 0.0
+        self._gap_seconds = 0.0
+        self._copies = 0
+
+        self._allow_windows = allow_windows
+        self._window: _Window | None = None
+        self._window_seconds = _WINDOW_SECONDS
+        self._window_due = 0.0
+        self._window_gap_seconds = _FIRST_WINDOW_GAP_SECONDS
+
+        self._level_bytes: float | None = None
+        self._running: Counter[tuple[Frame, ...]] = Counter()
+        self._descriptors_at_first: Counter[str] | None = None
+        self.has_disturbed = False
+
+    @property
+    def is_tracing(self) -> bool:
+        return self._window is not None
+
+    @property
+    def is_copied(self) -> bool:
+        return self._copies > 0
+
+    def is_interested(self, now: float) -> bool:
+        return self._grew_at is not None and now - self._grew_at < _FIRST_WINDOW_GAP_SECONDS
+
+    def consider(self, sample: Sample, running: tuple[Frame, ...]) -> None:
+        now = sample.seconds
+        if self._window:
+            if now - self._window.opened >= self._window_seconds or _size(self._window.path) >= _WINDOW_BYTES:
+                self.close_window()
+            return
+        self._suspicion.add(sample)
+        self._note_rise(sample, running)
+        growing = self._suspicion.growing()
+        if growing:
+            self._note_growth(now, growing)
+        if not self._watcher.is_linked or meters.EXITING in sample.meters:
+            return
+        is_due = now - self._snapshot_at >= self._gap_seconds and not self._evidence.is_busy()
+        if is_due and (growing or self._wants_tooth()):
+            self._tooth_snapshots += not growing
+            self._take_snapshot(sample)
+            self._suspicion.mark()
+            self._ask_origins(now)
+            self.record_running(now)
+            if growing and self._snapshots >= 2 and now >= self._window_due and self._allow_windows:
+                self._open_window()
+
+    def _wants_tooth(self) -> bool:
+        return self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
+
+    def _note_growth(self, now: float, growing: set[str]) -> None:
+        quiet_seconds = max(_QUIET_GAPS * self._gap_seconds, _FIRST_WINDOW_GAP_SECONDS)
+        if self._grew_at is not None and now - self._grew_at > quiet_seconds and now - self._snapshot_at > quiet_seconds:
+            self._gap_seconds /= _GAP_GROWTH**2
+        self._grew_at = now
+        self._growing |= growing
+        if meters.DESCRIPTORS in growing and self._descriptors_at_first is None:
+            self._descriptors_at_first = self._watcher.outside.descriptor_kinds()
+
+    def _note_rise(self, sample: Sample, running: tuple[Frame, ...]) -> None:
+        """Charge each rise to the stack seen with it, for when no allocation can be traced."""
+        level = sample.meters.get(meters.MALLOC_USED_BYTES, 0) + sample.meters.get(meters.RESIDENT_BYTES, 0)
+        if not running or self._suspicion.is_importing:
+            return
+        if self._level_bytes is not None and level - self._level_bytes >= _NOTABLE_RISE_BYTES:
+            self._running[running] += 1
+        self._level_bytes = level
+        if len(self._running) > 10 * _MOST_RUNNING_STACKS:
+            self._running = Counter(dict(self._running.most_common(_MOST_RUNNING_STACKS)))
+
+    def record_running(self, now: float) -> None:
+        found = tuple(Stack(frames, count, count) for frames, count in self._running.most_common(_MOST_RUNNING_STACKS))
+        if found:
+            self._watcher.record(Stacks("running", now, 0.0, found))
+
+    def _take_snapshot(self, sample: Sample) -> None:
+        self._snapshot_at = sample.seconds
+        self._gap_seconds = min(max(self._gap_seconds * _GAP_GROWTH, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
+        self._snapshots += 1
+        if self._failures >= _MOST_FAILED_SNAPSHOTS:
+            return
+        if not self._evidence.has_memory_for_copy(sample.meters.get(meters.PYTHON_BLOCKS, 0)):
+            self._watcher.note_unseen("Some heap snapshots: too little memory was left to take them safely.")
+            return
+        path = self._evidence.new_path()
+        try:
+            copy, pause_seconds = self._watcher.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS)
+        except RefusedError as reason:
+            self._failures += 1
+            self._watcher.note_unseen(f"Heap snapshots: {reason}.")
+            return
+        self._copies += 1
+        self._gap_seconds = max(self._gap_seconds, _GAP_PER_PAUSE * pause_seconds)
+        self._evidence.collect_snapshot(path, copy, sample.seconds, pause_seconds, self._keep_snapshot)
+        if not copy:
+            self._disturb()
+
+    def _keep_snapshot(self, snapshot: Snapshot | None) -> None:
+        self._copies -= 1
+        if snapshot:
+            self._failures = 0
+            self._watcher.record(snapshot)
+            return
+        self._failures += 1
+        self._gap_seconds /= _GAP_GROWTH
+        if self._failures >= 2:
+            self._watcher.note_unseen("Some heap snapshots: the copy of the process did not finish.")
+
+    def _ask_origins(self, now: float) -> None:
+        if not self._growing & {meters.THREADS, meters.DESCRIPTORS}:
+            return
+        if self._descriptors_at_first is not None:
+            self._watcher.update(descriptor_kinds=dict(self._watcher.outside.descriptor_kinds() - self._descriptors_at_first))
+        with contextlib.suppress(RefusedError):
+            for kind, origins in zip(("threads", "descriptors"), self._watcher.ask(wire.ORIGINS), strict=True):
+                folder = self._watcher.working_folder
+                found = tuple(Stack(stacks.python_frames(raw, folder), count, count) for raw, count in origins)
+                if found:
+                    self._watcher.record(Stacks(kind, now, 0.0, found))  # type: ignore[arg-type]
+
+    def _open_window(self) -> None:
+        self._window_due = self._watcher.now() + self._window_gap_seconds
+        self._window_gap_seconds *= _WINDOW_GAP_GROWTH
+        if not self._evidence.has_disk_for_window():
+            self._watcher.note_unseen("Allocation sites: the temporary folder's disk is nearly full.")
+            return
+        path = self._evidence.new_path()
+        self._disturb()
+        try:
+            self._watcher.ask(wire.OPEN_WINDOW, str(path), meters.PYTHON_BLOCKS in self._growing)
+        except RefusedError as reason:
+            self._watcher.note_unseen(f"Allocation sites: {reason}.")
+        else:
+            self._window = _Window(path, self._watcher.now())
+
+    def close_window(self) -> None:
+        window, self._window = self._window, None
+        if window is None:
+            return
+        with contextlib.suppress(RefusedError, EOFError, OSError):
+            self._watcher.ask(wire.CLOSE_WINDOW)
+        self._disturb()
+        seconds = self._watcher.now() - window.opened
+
+        def keep(found: list[Stack] | None) -> None:
+            if found is None:
+                self._watcher.note_unseen("Some allocation sites: a trace could not be read.")
+            elif found:
+                self._watcher.record(Stacks("allocated", window.opened, seconds, tuple(found)))
+            else:  # The steps may be slower than the window is long.
+                self._window_seconds = min(4 * self._window_seconds, _LONGEST_WINDOW_SECONDS)
+
+        self._evidence.collect_allocations(window.path, self._watcher.working_folder, keep)
+
+    def _disturb(self) -> None:
+        self.has_disturbed = True
+        self._suspicion.restart()
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

@@ -1,0 +1,50 @@
+"""The supervisor's end of the connection to a probe."""
+
+import os
+import secrets
+import sys
+from multiprocessing.connection import Connection, Listener
+from pathlib import Path
+from typing import Any
+
+from stanch.model import wire
+
+_GREETING_SECONDS = 30
+
+
+class RefusedError(Exception):
+    """The probe could not do what it was asked, for the reason given."""
+
+
+class Link:
+    """Raises `EOFError` or `OSError` once the probe is gone."""
+
+    def __init__(self, connection: "Connection[Any, Any]") -> None:
+        self._connection = connection
+        if not connection.poll(_GREETING_SECONDS):
+            raise EOFError
+        self.pid: int
+        self.forked: bool
+        self.pid, self.forked = wire.decode(connection.recv_bytes())
+
+    def send(self, request: str, *arguments: object) -> None:
+        self._connection.send_bytes(wire.encode((request, *arguments)))
+
+    def has_answer(self, timeout_seconds: float) -> bool:
+        return self._connection.poll(timeout_seconds)
+
+    def receive(self) -> Any:
+        result, reason = wire.decode(self._connection.recv_bytes())
+        if reason is not None:
+            raise RefusedError(reason)
+        return result
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def listen(private_folder: Path) -> Listener:
+    """Listen where only this user can connect: never on the network."""
+    if sys.platform == "win32":
+        return Listener(rf"\\.\pipe\stanch-{os.getpid()}-{secrets.token_hex(8)}")
+    return Listener(str(private_folder / "probe"), backlog=128)

@@ -1,0 +1,96 @@
+"""Notice, sample by sample, that something may be growing. The analysis decides whether it is."""
+
+from collections import deque
+
+from stanch.model import meters
+from stanch.model.records import Sample
+
+_NOTABLE = {
+    meters.MALLOC_USED_BYTES: 128_000,
+    meters.PYTHON_BLOCKS: 1500,
+    meters.RESIDENT_BYTES: 4_000_000,
+    meters.SHARED_BYTES: 1_000_000,
+    meters.THREADS: 4,
+    meters.DESCRIPTORS: 8,
+}
+_FLOOR_SECONDS = 0.25
+_FLOOR_SAMPLES = 3
+_IMPORT_BURST = 3
+_IMPORTS_SETTLED_SECONDS = 0.3
+_FEWEST_RISES = 3
+_TOOTH_BYTES = 1_000_000
+
+
+class _Floor:
+    """One meter's recent low, and how that has climbed above its earlier highs."""
+
+    def __init__(self, notable: float) -> None:
+        self._notable = notable
+        self._recent: deque[tuple[float, float]] = deque()
+        self.level = self._highest = self._mark = self.lowest = 0.0
+        self._rises = 0
+
+    def add(self, seconds: float, value: float) -> None:
+        is_first = not self._recent
+        self._recent.append((seconds, value))
+        while len(self._recent) > _FLOOR_SAMPLES and self._recent[0][0] < seconds - _FLOOR_SECONDS:
+            self._recent.popleft()
+        self.level = min(value for _, value in self._recent)
+        self.lowest = min(self.lowest, self.level)
+        if is_first:
+            self.mark()
+        elif self.level > self._highest + self._notable / 100:
+            self._highest = self.level
+            self._rises += 1
+
+    def mark(self) -> None:
+        self._mark = self._highest = max(self._highest, self.level)
+        self.lowest = self.level
+        self._rises = 0
+
+    def has_grown(self) -> bool:
+        return self._rises >= _FEWEST_RISES and self.level - self._mark >= self._notable
+
+
+class Suspicion:
+    def __init__(self) -> None:
+        self._floors: dict[str, _Floor] = {}
+        self._modules = 0.0
+        self._imported_at = self._now = 0.0
+        self._collected = self._collected_at_mark = 0.0
+
+    def add(self, sample: Sample) -> None:
+        self._now = sample.seconds
+        modules = sample.meters.get(meters.MODULES, self._modules)
+        if modules - self._modules >= _IMPORT_BURST:
+            self._imported_at = sample.seconds
+            self.restart()
+        self._modules = modules
+        self._collected = sample.meters.get(meters.COLLECTED_OBJECTS, self._collected)
+        for name, notable in _NOTABLE.items():
+            if name in sample.meters:
+                self._floors.setdefault(name, _Floor(notable)).add(sample.seconds, sample.meters[name])
+
+    def restart(self) -> None:
+        """Forget the levels so far, which something other than the program's work has moved."""
+        self._floors.clear()
+        self._collected_at_mark = self._collected
+
+    def mark(self) -> None:
+        """Count growth from here."""
+        self._collected_at_mark = self._collected
+        for floor in self._floors.values():
+            floor.mark()
+
+    @property
+    def is_importing(self) -> bool:
+        return self._now - self._imported_at < _IMPORTS_SETTLED_SECONDS
+
+    def growing(self) -> set[str]:
+        return set() if self.is_importing else {name for name, floor in self._floors.items() if floor.has_grown()}
+
+    def is_on_tooth(self) -> bool:
+        """Tell whether memory is well above its recent low, in a program whose garbage is being collected."""
+        floor = self._floors.get(meters.MALLOC_USED_BYTES) or self._floors.get(meters.RESIDENT_BYTES)
+        has_collected = self._collected > self._collected_at_mark
+        return bool(floor and has_collected and not self.is_importing and floor.level - floor.lowest >= _TOOTH_BYTES)

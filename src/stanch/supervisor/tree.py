@@ -1,0 +1,128 @@
+"""Keep a watcher on every process of a tree."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+import stanch.probe
+from stanch.model import wire
+from stanch.recording.writer import Writer
+from stanch.supervisor import link
+from stanch.supervisor.evidence import Evidence
+from stanch.supervisor.limits import Limit
+from stanch.supervisor.watcher import Watcher
+
+_ROUND_SECONDS = 0.5
+_MOST_PROCESSES = 256
+_BOOT_FOLDER = Path(stanch.probe.__file__).with_name("boot")
+_LONGEST_SOCKET_FOLDER = 70  # A Unix socket's whole path must fit in about 100 bytes.
+_SIGKILL = 9
+
+
+class Supervisor:
+    def __init__(self, writer: Writer, allow_windows: bool = True) -> None:
+        self.writer = writer
+        self.allow_windows = allow_windows
+        parent = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER or os.name == "nt" else "/tmp"
+        self._folder = Path(tempfile.mkdtemp(prefix="stanch-", dir=parent))
+        self._listener = link.listen(self._folder)
+        self._started = time.monotonic()
+        self._watchers: dict[int, Watcher] = {}
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._root = 0
+        self._limit = Limit(os.getpid())
+        self._kills = 0
+        self.evidence = Evidence(self._folder, self._limit)
+        self.headroom_bytes: int | None = None
+
+    def now(self) -> float:
+        return time.monotonic() - self._started
+
+    def environment(self, step: str | None = None) -> dict[str, str]:
+        """Return an environment in which every Python starts the probe."""
+        path = os.pathsep.join(filter(None, [str(_BOOT_FOLDER), os.environ.get("PYTHONPATH")]))
+        added = {"PYTHONPATH": path, wire.ADDRESS_VARIABLE: str(self._listener.address)}
+        return {**os.environ, **added, **({wire.STEP_VARIABLE: step} if step else {})}
+
+    def start(self, pid: int) -> None:
+        self._root = pid
+        self._kills = self._limit.kills()
+        self.writer.set_run(replace(self.writer.run, limit_bytes=self._limit.bytes or None, limit_source=self._limit.source))
+        self._watch(pid)
+        for work in (self._accept, self._keep_up):
+            threading.Thread(target=work, daemon=True).start()
+
+    def finish(self, exit_status: int | None) -> None:
+        """Stop metering, wait for the evidence that is on its way, and complete the recording."""
+        with self._lock:
+            self._stopping.set()
+        out_of_memory = exit_status == -_SIGKILL and self._limit.kills() > self._kills
+        self.writer.set_run(replace(self.writer.run, exit_status=exit_status, out_of_memory=out_of_memory))
+        self.writer.commit()
+        for watcher in self._watchers.values():
+            watcher.stop()
+        for watcher in self._watchers.values():
+            watcher.thread.join(_ROUND_SECONDS * 4)
+        self.evidence.finish()
+        self.writer.close()
+        self._listener.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _watch(self, pid: int) -> Watcher | None:
+        with self._lock:
+            if self._stopping.is_set():
+                return None
+            self._watchers = {key: watcher for key, watcher in self._watchers.items() if watcher.thread.is_alive()}
+            if pid not in self._watchers and len(self._watchers) < _MOST_PROCESSES:
+                with contextlib.suppress(psutil.Error, OSError):
+                    self._watchers[pid] = Watcher(self, pid, pid == self._root)
+            return self._watchers.get(pid)
+
+    def _accept(self) -> None:
+        while not self._stopping.is_set():
+            with contextlib.suppress(OSError, EOFError, ValueError):
+                probe = link.Link(self._listener.accept())
+                if watcher := self._watch(probe.pid):
+                    watcher.offer(probe)
+                else:
+                    probe.close()
+
+    def _keep_up(self) -> None:
+        """Save the recording, and find the processes that have no probe to announce them."""
+        candidates: set[int] = set()
+        newest_pid = None
+        while True:
+            self.headroom_bytes = self._limit.headroom_bytes()
+            if self._stopping.wait(_ROUND_SECONDS):
+                return
+            self.writer.commit()
+            earlier_pid, newest_pid = newest_pid, _newest_pid()
+            if newest_pid is None or newest_pid != earlier_pid or candidates:
+                found = self._descendants() - self._watchers.keys() - self.evidence.copies
+                for pid in found & candidates:  # Only one that has outlived a round.
+                    self._watch(pid)
+                candidates = found - candidates
+
+    def _descendants(self) -> set[int]:
+        found = set()
+        with contextlib.suppress(psutil.Error, OSError):
+            for child in psutil.Process(self._root).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if child.status() != psutil.STATUS_ZOMBIE:
+                        found.add(child.pid)
+        return found
+
+
+def _newest_pid() -> str | None:
+    try:
+        return Path("/proc/loadavg").read_text().split()[-1]
+    except OSError:
+        return None

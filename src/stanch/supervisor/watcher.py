@@ -1,0 +1,163 @@
+"""Meter one process, on a thread of its own."""
+
+import contextlib
+import os
+import threading
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from stanch.model import meters, wire
+from stanch.model.records import Frame, Process, Sample, Snapshot, Stacks
+from stanch.supervisor import stacks
+from stanch.supervisor.investigator import Investigator
+from stanch.supervisor.link import Link, RefusedError
+from stanch.supervisor.outside import Outside
+
+if TYPE_CHECKING:
+    from stanch.supervisor.tree import Supervisor
+
+_FIRST_TICK_SECONDS = 0.04
+_LONGEST_TICK_SECONDS = 1.0
+_TICKS_PER_AGE = 150  # A run that has lasted longer needs samples less often.
+_LATE_ANSWER_SECONDS = 0.2
+
+# The probe may spend this share of the program's CPU time, and of the clock's, on samples.
+_CPU_SHARE = 0.005
+_IDLE_SHARE = 0.0003
+_INTERESTED_SHARE = 0.02
+_OPENING_SECONDS = 0.01
+
+
+class Watcher:
+    def __init__(self, supervisor: "Supervisor", pid: int, is_root: bool) -> None:
+        self._supervisor = supervisor
+        self._writer = supervisor.writer
+        self.now = supervisor.now
+        self.outside = Outside(pid)
+        self.working_folder = os.getcwd()
+        self._process = Process(pid, "", is_root)
+        self.key = self._writer.add_process(self._process)
+        self._investigator = Investigator(self, supervisor.evidence, supervisor.allow_windows)
+        self._link: Link | None = None
+        self._offered: Link | None = None
+        self._stopping = threading.Event()
+        self._updating = threading.Lock()
+        self._probe_cpu_seconds = self._cpu_seconds = self._budgeted_at = 0.0
+        self._budget_seconds = _OPENING_SECONDS
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread.start()
+
+    @property
+    def is_linked(self) -> bool:
+        return self._link is not None
+
+    def offer(self, link: Link) -> None:
+        """Hand over a probe's connection. After an `exec`, it replaces the earlier one."""
+        self._offered = link
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def record(self, record: Sample | Snapshot | Stacks) -> None:
+        self._writer.add(self.key, record)
+
+    def update(self, **changes: Any) -> None:
+        with self._updating:
+            self._process = replace(self._process, **changes)
+            self._writer.set_process(self.key, self._process)
+
+    def note_unseen(self, note: str) -> None:
+        if note not in self._process.unseen:
+            self.update(unseen=(*self._process.unseen, note))
+
+    def ask(self, request: str, *arguments: object) -> Any:
+        """Ask the probe. While it cannot get the GIL, go on metering from outside."""
+        if self._link is None:
+            raise EOFError
+        self._link.send(request, *arguments)
+        while not self._link.has_answer(_LATE_ANSWER_SECONDS):
+            if self._stopping.is_set() and request != wire.CLOSE_WINDOW:
+                raise EOFError
+            self._record_sample({}, is_disturbed=request != wire.SAMPLE)
+        return self._link.receive()
+
+    def _run(self) -> None:
+        started = self.now()
+        with contextlib.suppress(psutil.Error, OSError):
+            self._identify()
+            while True:
+                self._adopt_link()
+                try:
+                    self._tick()
+                except (EOFError, ConnectionError):
+                    self._drop_link()
+                tick = min(max((self.now() - started) / _TICKS_PER_AGE, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
+                if self._stopping.wait(_FIRST_TICK_SECONDS if self._investigator.is_tracing else tick):
+                    break
+        self._drop_link()
+        self._investigator.record_running(self.now())
+        self._writer.end_process(self.key)
+
+    def _identify(self) -> None:
+        with contextlib.suppress(psutil.Error, OSError):
+            self.update(name=self.outside.name())
+            self.update(descriptor_limit=self.outside.descriptor_limit())
+            self.working_folder = self.outside.process.cwd()
+
+    def _adopt_link(self) -> None:
+        link, self._offered = self._offered, None
+        if link:
+            self._drop_link()
+            self._link, self._probe_cpu_seconds = link, 0.0
+            self.update(probed=True, forked=link.forked)
+            self._identify()
+
+    def _drop_link(self) -> None:
+        self._investigator.close_window()
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def _tick(self) -> None:
+        values: dict[str, float] = {}
+        running: tuple[Frame, ...] = ()
+        if self._link and self._can_afford_sample():
+            try:
+                values, main, other = self.ask(wire.SAMPLE)
+            except RefusedError as reason:
+                self.note_unseen(f"Some samples: {reason}.")
+            else:
+                self._charge(values[meters.PROBE_CPU_SECONDS])
+                main_stack = stacks.python_frames(main, self.working_folder)
+                values[meters.POSITION] = stacks.position(main_stack)
+                values |= {meters.EXITING: 1} if stacks.is_exiting(main_stack) else {}
+                running = stacks.python_frames(other, self.working_folder) or main_stack
+        self._investigator.consider(self._record_sample(values), running)
+
+    def _record_sample(self, values: dict[str, float], is_disturbed: bool = False) -> Sample:
+        investigator = self._investigator
+        values |= self.outside.read(self._process.forked, investigator.is_copied)
+        if (headroom := self._supervisor.headroom_bytes) is not None:
+            values[meters.HEADROOM_BYTES] = headroom
+        if is_disturbed or investigator.is_tracing or investigator.has_disturbed:
+            values[meters.DISTURBED] = 1
+        investigator.has_disturbed = False
+        sample = Sample(round(self.now(), 4), values)
+        self.record(sample)
+        return sample
+
+    def _can_afford_sample(self) -> bool:
+        now, cpu_seconds = time.monotonic(), self.outside.cpu_seconds()
+        share = _INTERESTED_SHARE if self._investigator.is_interested(self.now()) else _IDLE_SHARE
+        earned = _CPU_SHARE * (cpu_seconds - self._cpu_seconds) + share * (now - self._budgeted_at)
+        self._budget_seconds = min(self._budget_seconds + earned, _OPENING_SECONDS)
+        self._budgeted_at, self._cpu_seconds = now, cpu_seconds
+        return self._budget_seconds > 0
+
+    def _charge(self, probe_cpu_seconds: float) -> None:
+        # Capped, since the time of a snapshot or a window shows here too and has its own rationing.
+        self._budget_seconds -= min(probe_cpu_seconds - self._probe_cpu_seconds, 2 * _OPENING_SECONDS)
+        self._probe_cpu_seconds = probe_cpu_seconds

@@ -1,0 +1,1 @@
+"""A series → its shape, rate and uncertainty."""
