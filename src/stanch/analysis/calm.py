@@ -102,14 +102,20 @@ def _kept(case: Case) -> Finding | None:
     if case.free_explains:
         holder, held, speed = "glibc's malloc", "free heap that is not returned to the system", curves.free.speed
         notes: tuple[str, ...] = ("malloc_trim(0) returns it. MALLOC_ARENA_MAX and MALLOC_MMAP_THRESHOLD_ limit it.",)
-        return case.finding("allocator", "native", speed or None, None, holder=holder, held=held, bytes_gained=kept, notes=notes)
+        return case.finding(
+            "allocator", "native", speed or None, None, holder=holder, held=held, bytes_gained=kept, notes=notes
+        )
     if case.live_rate:
         return None
     site = case.best_site(prefer_last=False)
     if pool:
         notes = (pool.advice,) if pool.advice else ()
         speed, held = curves.resident.speed, "freed buffers that are not returned to the system"
-        return case.finding("allocator", "native", speed or None, site, holder=pool.words, held=held, bytes_gained=kept, notes=notes)
+        return case.finding(
+            "allocator", "native", speed or None, site, holder=pool.words, held=held, bytes_gained=kept, notes=notes
+        )
     is_arena = site and site.fact and site.fact.kind == "allocator"
     held = growth.describe_native(site)
-    return case.finding("allocator" if is_arena else "bounded", "native", None, site, held=held, bytes_gained=kept, level_bytes=kept)
+    return case.finding(
+        "allocator" if is_arena else "bounded", "native", None, site, held=held, bytes_gained=kept, level_bytes=kept
+    )

@@ -39,7 +39,9 @@ class Case:
     def live_rate(self) -> Rate | None:
         """Bytes per second of memory in use, if that keeps rising."""
         curves = self.curves
-        native, shared, resident = (c.per_second if c.rises else None for c in (curves.native, curves.shared, curves.resident))
+        native, shared, resident = (
+            c.per_second if c.rises else None for c in (curves.native, curves.shared, curves.resident)
+        )
         if curves.native.level is None and resident:  # Without malloc's figures, this is the best that there is.
             return resident
         rates = [rate for rate in (native, shared) if rate]
@@ -51,18 +53,28 @@ class Case:
         # Memory that is mapped directly, or comes from a library's own allocator, shows only as resident.
         unmetered = curves.resident.speed - curves.free.speed
         is_pooled = curves.pools() and not rates
-        return resident if resident and unmetered > 2 * total.value and not self.free_explains and not is_pooled else (total if rates else None)
+        return (
+            resident
+            if resident and unmetered > 2 * total.value and not self.free_explains and not is_pooled
+            else (total if rates else None)
+        )
 
     @property
     def free_explains(self) -> bool:
         """Tell whether malloc's free heap accounts for most of the resident growth."""
-        return self.curves.free.gain + self.curves.free.noise >= 0.5 * (self.curves.resident.gain - self.curves.native.gain) > 0
+        return (
+            self.curves.free.gain + self.curves.free.noise
+            >= 0.5 * (self.curves.resident.gain - self.curves.native.gain)
+            > 0
+        )
 
     @cached_property
     def live_gain_bytes(self) -> float:
         curves = self.curves
         if curves.native.level is None:
-            return max(curves.resident.gain * (curves.resident.shape != "flat"), curves.blocks.gain * meters.BYTES_PER_BLOCK)
+            return max(
+                curves.resident.gain * (curves.resident.shape != "flat"), curves.blocks.gain * meters.BYTES_PER_BLOCK
+            )
         gains = (curves.native, 1), (curves.blocks, meters.BYTES_PER_BLOCK), (curves.shared, 1)
         return sum(curve.gain * unit for curve, unit in gains if curve.shape != "flat")
 
@@ -72,7 +84,9 @@ class Case:
     def best_site(self, prefer_last: bool = True) -> Site | None:
         return next(iter(self.sites("allocated", prefer_last) or self.sites("running")), None)
 
-    def finding(self, kind: Verdict, layer: Layer, rate: Rate | float | None, site: Site | None, **fields: Any) -> Finding:
+    def finding(
+        self, kind: Verdict, layer: Layer, rate: Rate | float | None, site: Site | None, **fields: Any
+    ) -> Finding:
         per_second = rate.value if isinstance(rate, Rate) else rate
         finding = Finding(
             kind,

@@ -1,6 +1,7 @@
 """Judge each meter of one process against the work done, without stanch's own intervals."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
@@ -21,6 +22,8 @@ LEAST_THREADS = 8
 LEAST_DESCRIPTORS = 16
 
 _EDGE_SAMPLES = 4
+_MOST_PLACES = 3
+_LEAST_COVERAGE = 0.7
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class Curves:
         self._times = [sample.seconds for sample in samples]
         self.steps = _gained(samples, meters.STEPS)
         self._work = self._steps() if self.steps else self._cpu_seconds()
+
+        places = Counter(sample.meters[meters.PLACE] for sample in samples if meters.PLACE in sample.meters)
+        self._common_places = [place for place, _ in places.most_common(_MOST_PLACES)]
 
         # The last argument is the most that a trace or a walk in place leaves behind on that meter.
         self.native = self._judge(_native_bytes, LEAST_NATIVE_BYTES, 3e6)
@@ -85,6 +91,21 @@ class Curves:
 
     def _judge(self, read: Callable[[Meters], float | None], least_gain: float, most_left_behind: float) -> Curve:
         readings = [(index, value) for index, s in enumerate(self._samples) if (value := read(s.meters)) is not None]
+        curve = self._fit(readings, least_gain, most_left_behind)
+        if curve.rises or curve.shape == "saturated" or curve.noise < least_gain / 10:
+            return curve
+        # A step's passing needs can drown a small leak, but are the same each time that it is at the same point.
+        for place in self._common_places:
+            alike = [
+                (index, value) for index, value in readings if self._samples[index].meters.get(meters.PLACE) == place
+            ]
+            if alike and self._times[alike[-1][0]] - self._times[alike[0][0]] >= _LEAST_COVERAGE * self.seconds:
+                clearer = self._fit(alike, least_gain, most_left_behind)
+                if clearer.rises and clearer.since_seconds <= self.start_seconds + 0.6 * self.seconds:
+                    return clearer
+        return curve
+
+    def _fit(self, readings: list[tuple[int, float]], least_gain: float, most_left_behind: float) -> Curve:
         calm, hidden_gain = self._splice(readings, most_left_behind)
         by_work = [(work, value) for work, _, value in calm]
         by_time = [(seconds, value) for _, seconds, value in calm]
@@ -143,7 +164,9 @@ def _gained(samples: Sequence[Sample], meter: str) -> float | None:
 def _native_bytes(values: Meters) -> float | None:
     if meters.MALLOC_USED_BYTES not in values:
         return None
-    return values[meters.MALLOC_USED_BYTES] + sum(v for name, v in values.items() if name.startswith(meters.POOL_PREFIX))
+    return values[meters.MALLOC_USED_BYTES] + sum(
+        v for name, v in values.items() if name.startswith(meters.POOL_PREFIX)
+    )
 
 
 def _copied_bytes(values: Meters) -> float | None:

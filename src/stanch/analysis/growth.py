@@ -109,7 +109,9 @@ def _held(case: Case, holder: Holder, rate: Rate | None, site: Site | None) -> F
         notes += ("No Python object refers to these: an extension or the interpreter holds a reference.",)
     held = ", ".join(holder.types) + (f" ({fact.words})" if fact else "")
     speed = rate or holder.bytes_per_second
-    return case.finding(kind, "python", speed, site, holder=holder.expression, held=held, level_bytes=level, notes=notes)
+    return case.finding(
+        kind, "python", speed, site, holder=holder.expression, held=held, level_bytes=level, notes=notes
+    )
 
 
 def _waits_its_turn(case: Case, holder: Holder) -> bool:
@@ -136,7 +138,9 @@ def _unowned(case: Case, rate: Rate) -> Finding:
     else:
         held = describe_native(site)
     holder = NATIVE_CODE if has_looked else None
-    return case.finding("leak", "python" if are_objects else "native", rate, site, holder=holder, held=held, notes=notes)
+    return case.finding(
+        "leak", "python" if are_objects else "native", rate, site, holder=holder, held=held, notes=notes
+    )
 
 
 def describe_native(site: Site | None) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from stanch.model.records import HeapNode, Snapshot
@@ -43,6 +43,8 @@ class Holder:
     is_opaque: bool
     """Its objects may own memory that the heap does not show."""
     is_users: bool
+    is_thread_local: bool
+    """It grows because there are more and more threads with such a local."""
 
     @property
     def bytes_per_second(self) -> float:
@@ -60,7 +62,27 @@ def find(snapshots: Sequence[Snapshot]) -> list[Holder]:
     growth = _Growth(snapshots)
     roots = [index for index, node in enumerate(growth.nodes) if node.root not in ("", "garbage")]
     holders = [holder for root in roots if growth.grows(root) for holder in growth.holders_under(root, 0)]
-    return sorted(holders, key=lambda holder: -holder.bytes_per_second)
+    return _merge_insides(sorted(holders, key=lambda holder: -holder.bytes_per_second))
+
+
+def _merge_insides(holders: list[Holder]) -> list[Holder]:
+    """Make one holder of several inside one extension object, or inside native code: the user can reach no further."""
+    merged: dict[str, Holder] = {}
+    for index, holder in enumerate(holders):
+        outside, is_inside, _ = holder.expression.partition(" → <")
+        key = outside if is_inside and holder.still_growing else str(index)
+        if first := merged.get(key):
+            is_telling = holder.bytes_per_second >= _OWN_SHARE / 10 * first.bytes_per_second
+            holder = replace(
+                first,
+                expression=outside if is_telling else first.expression,
+                types=tuple(dict.fromkeys(first.types + holder.types[:is_telling]))[: 2 * _MOST_TYPES],
+                bytes_gained=first.bytes_gained + holder.bytes_per_second * first.seconds,
+                objects_gained=first.objects_gained + holder.objects_gained * first.seconds / holder.seconds,
+                total_bytes=first.total_bytes + holder.total_bytes,
+            )
+        merged[key] = holder
+    return sorted(merged.values(), key=lambda holder: -holder.bytes_per_second)
 
 
 def _counterparts(new: Sequence[HeapNode], old: Sequence[HeapNode]) -> list[HeapNode | None]:
@@ -162,8 +184,9 @@ class _Growth:
             limit_items=limit,
             limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
             is_served=all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2],
-            is_opaque=not _PLAIN_TYPES.issuperset(contents),
+            is_opaque=not _PLAIN_TYPES.issuperset(contents) or not all(self.nodes[step].label for step in path),
             is_users=self.nodes[path[0]].root in ("module", "frame"),
+            is_thread_local=self.nodes[path[0]].root.endswith("frame") and self._multiplies(path[0]),
         )
 
     def _heaviest_line(self, index: int, first: int, last: int) -> list[int]:
@@ -199,7 +222,7 @@ class _Growth:
             if not self.nodes[index].label:
                 break
             text += self.nodes[index].label
-        text = re.sub(r"\.__closure__\[\*\]\.cell_contents", " → closure", text).replace(".cell_contents", "")
+        text = text.replace(".cell_contents", "")
         return re.sub(r"((?:[.\[][^.\[]+){1,3}?)\1{2,}", r"\1…", text)
 
 

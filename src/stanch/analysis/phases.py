@@ -63,7 +63,9 @@ def _loops(samples: Samples) -> list[Samples]:
 
 
 def _last_substantial(stretches: list[Samples]) -> Samples:
-    busy = [stretch for stretch in stretches if _cpu_seconds(stretch) > _IDLE_CPU_SHARE * _seconds(stretch)] or stretches
+    busy = [
+        stretch for stretch in stretches if _cpu_seconds(stretch) > _IDLE_CPU_SHARE * _seconds(stretch)
+    ] or stretches
     longest = max(map(_seconds, busy))
     return [stretch for stretch in busy if _seconds(stretch) >= _SUBSTANTIAL_SHARE * longest][-1]
 

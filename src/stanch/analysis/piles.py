@@ -35,7 +35,9 @@ def _threads(case: Case) -> Finding | None:
         "threads",
         case.live_rate or (case.curves.resident.per_second if case.curves.resident.rises else None),
         next(iter(case.sites("threads")), None),
-        holder=holder.expression if holder and not is_backlog else "threads that are still " + ("at work" if is_backlog else "alive"),
+        holder=holder.expression
+        if holder and not is_backlog
+        else "threads that are still " + ("at work" if is_backlog else "alive"),
         held=held + (f"; {holder.types[0]}" if holder and not is_backlog else ""),
         count_per_second=curve.speed or curve.gain / case.curves.seconds,
     )
@@ -88,6 +90,7 @@ def _holder_in_step(case: Case, curve: Curve) -> Holder | None:
         for holder in case.holders
         if holder.still_growing
         and holder.is_opaque
+        and not holder.is_thread_local
         and speed / _MOST_PER_ITEM <= holder.items_per_second <= speed * _MOST_PER_ITEM
     ]
     return max(in_step, key=lambda holder: (holder.is_users, holder.bytes_per_second), default=None)

@@ -1,5 +1,6 @@
 """Sum stacks up into sites: the few frames that tell where memory was made."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from stanch.model.records import Frame, Stack, Stacks
 MOST_FRAMES = 6
 _FACT_SHARE = 0.3
 _TYPE_DEPTH = 8
+_PLUMBING = re.compile(r"wrap|decorat|_impl$|^inner$")
 _UNKNOWN = "<unknown>"
 _EVIDENCE: dict[str, SiteEvidence] = {"allocated": "allocated", "running": "running"}
 
@@ -32,7 +34,9 @@ class Site:
 def find(traces: Sequence[Stacks], kind: str, since_seconds: float, prefer_last: bool = True) -> list[Site]:
     """Return the sites in the best trace of a kind, largest first."""
     candidates = [trace for trace in traces if trace.kind == kind and trace.stacks]
-    candidates = [trace for trace in candidates if trace.seconds >= since_seconds] or candidates[-1:] * (kind != "allocated")
+    candidates = [trace for trace in candidates if trace.seconds >= since_seconds] or candidates[-1:] * (
+        kind != "allocated"
+    )
     if not candidates:
         return []
     trace = candidates[-1] if prefer_last else max(candidates, key=lambda trace: _amount(trace.stacks))
@@ -68,9 +72,11 @@ def _telling(frames: Sequence[Frame]) -> tuple[str, ...]:
     caller = next((a for a, b in zip(inward[-2::-1], inward[::-1], strict=False) if a.owner == "user" != b.owner), None)
     inside = inward[inward.index(caller) :] if caller else inward[len(inward) - len(users) :] if users else inward
     python = [frame for frame in inside if frame.owner == "library"]
+    python = [frame for frame in python if not _PLUMBING.search(frame.function)] or python
     native = [frame for frame in inside if frame.owner == "native"]
     native = [frame for frame in native if frame.function != _UNKNOWN] or native
-    chosen = {*users[-1:], *python[:1], *python[-1:], *native[:1], *native[-2:]}
+    by_importance = [*users[-1:], *python[-1:], *native[-1:], *python[:1], *native[:1], *native[-2:], *python[-3:]]
+    chosen = list(dict.fromkeys(by_importance))[:MOST_FRAMES]
     ordered = users[-1:] + [frame for frame in inside if frame in chosen]
     return tuple(dict.fromkeys(map(_describe, ordered)))[:MOST_FRAMES]
 

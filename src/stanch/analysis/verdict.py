@@ -100,7 +100,9 @@ def _rank(finding: Finding, seconds: float) -> tuple[bool, float]:
 def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | None]:
     if findings and findings[0].kind in ALARMS:
         return findings[0].kind, None
-    if any(calm.is_unsettled(case) and not case.live_rate for case in cases) and not any(f.kind == "garbage" for f in findings):
+    if any(calm.is_unsettled(case) and not case.live_rate for case in cases) and not any(
+        f.kind == "garbage" for f in findings
+    ):
         return "inconclusive", "Memory was still growing, but more and more slowly. Run at least three times as long."
     if findings:
         return findings[0].kind, None
@@ -111,7 +113,9 @@ def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | 
 
 def _seconds_to_limit(judged: list[tuple[Finding, Case]]) -> float | None:
     growing = {case for finding, case in judged if finding.kind in ALARMS}
-    speed = sum(max(c.curves.resident.speed + c.curves.shared.speed, c.live_rate.value if c.live_rate else 0) for c in growing)
+    speed = sum(
+        max(c.curves.resident.speed + c.curves.shared.speed, c.live_rate.value if c.live_rate else 0) for c in growing
+    )
     headrooms = [headroom for case in growing if (headroom := case.curves.last(meters.HEADROOM_BYTES)) is not None]
     return max(0.0, min(headrooms)) / speed if speed > 0 and headrooms else None
 
@@ -119,7 +123,9 @@ def _seconds_to_limit(judged: list[tuple[Finding, Case]]) -> float | None:
 def _smallest_visible(case: Case) -> float:
     """Return the rate that would have stood out whichever meter it had moved."""
     curves = case.curves
-    native, least = (curves.native, LEAST_NATIVE_BYTES) if curves.native.level else (curves.resident, LEAST_RESIDENT_BYTES)
+    native, least = (
+        (curves.native, LEAST_NATIVE_BYTES) if curves.native.level else (curves.resident, LEAST_RESIDENT_BYTES)
+    )
     blocks = max(LEAST_BLOCKS, 3 * curves.blocks.noise) * meters.BYTES_PER_BLOCK
     return 1.25 * max(least, 3 * native.noise, blocks) / curves.seconds
 
@@ -137,5 +143,7 @@ def _unseen(histories: list[History], cases: list[Case]) -> tuple[str, ...]:
         if not process.probed:
             notes.append(f"Inside {process.name}: it has no probe, and was metered from outside.")
         elif case.curves.native.level is None:
-            notes.append("malloc's figures (they need glibc 2.33): small native leaks, and free heap, look like the rest.")
+            notes.append(
+                "malloc's figures (they need glibc 2.33): small native leaks, and free heap, look like the rest."
+            )
     return tuple(dict.fromkeys(notes))

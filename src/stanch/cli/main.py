@@ -32,7 +32,9 @@ def _parser() -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.add_argument("--json", type=Path, metavar="FILE", help="also write the diagnosis as JSON")
         if records:
-            subparser.add_argument("--output", type=Path, metavar="FILE", help="the recording (default: a new file here)")
+            subparser.add_argument(
+                "--output", type=Path, metavar="FILE", help="the recording (default: a new file here)"
+            )
         return subparser
 
     run = command("run", "watch an unchanged program, with its children")

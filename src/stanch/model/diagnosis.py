@@ -25,6 +25,7 @@ class Finding:
     level_bytes: float | None = None
     count_per_second: float | None = None
     seconds_to_descriptor_limit: float | None = None
+    released_share: float | None = None
     process: str = ""
     pids: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
@@ -33,9 +34,11 @@ class Finding:
 @dataclass(frozen=True)
 class Remedy:
     change: str
+    summary: str
     cured: bool
     bytes_per_step: float | None
     speed: float | None
+    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Diagnosis:
     seconds: float
     findings: tuple[Finding, ...] = ()
     trigger: str | None = None
+    trigger_detail: str | None = None
     remedies: tuple[Remedy, ...] = ()
     steps: int | None = None
     processes: int = 1

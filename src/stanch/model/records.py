@@ -26,7 +26,7 @@ class HeapNode(NamedTuple):
     label: str
     """For a root, its name. Otherwise the step from the parent: `.name`, `["key"]`, `[*]`, or empty."""
     type_name: str
-    root: Literal["", "module", "library", "frame", "native", "garbage"]
+    root: Literal["", "module", "library", "frame", "library frame", "native", "garbage"]
     """`module` is a module or class of the user, and `library` one that is installed."""
     members: int
     address: int

@@ -12,7 +12,7 @@ from _thread import get_ident, start_new_thread
 from time import sleep
 
 from stanch.model import wire
-from stanch.probe import UnavailableError, fork_warning, native, origins, snapshot, window
+from stanch.probe import UnavailableError, describe_failure, fork_warning, native, origins, snapshot, window
 from stanch.probe.channel import Channel
 from stanch.probe.sampler import Sampler
 from stanch.probe.steps import StepCounter
@@ -83,8 +83,8 @@ class Agent:
                 answer = wire.encode((handlers[request](*arguments), None))
             except UnavailableError as error:
                 answer = wire.encode((None, str(error)))
-            except Exception as error:  # Only the type: a message may quote the program's data.
-                answer = wire.encode((None, f"the probe failed with {type(error).__name__}"))
+            except Exception as error:
+                answer = wire.encode((None, describe_failure(error)))
             channel.send(answer)
 
 

@@ -8,7 +8,7 @@ import os
 import sys
 
 from stanch.model import wire
-from stanch.probe import UnavailableError, native
+from stanch.probe import UnavailableError, describe_failure, native
 from stanch.probe.heap.capture import capture
 from stanch.probe.pause import Pause
 
@@ -28,7 +28,7 @@ _IN_PLACE_SECONDS = 30.0
 _MOST_BLOCKS_IN_PLACE = 3_000_000  # About five seconds of pause.
 
 # In the copy nothing may release the GIL, whose waiters are gone, so it makes its system calls through these.
-_CALLS = ("syscall", "open", "close", "_exit", "signal", "sigprocmask", "alarm", "nice", "setrlimit")
+_CALLS = ("syscall", "open", "close", "rename", "_exit", "signal", "sigprocmask", "alarm", "nice", "setrlimit")
 _libc = {name: native.system(name, ctypes.c_int) for name in _CALLS}
 _write = native.system("write", ctypes.c_ssize_t, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
 _copies: list[int] = []
@@ -58,13 +58,21 @@ def reap() -> None:
             _copies.remove(pid)
 
 
+def _describe_heap(kept: list[object]) -> bytes:
+    try:
+        return wire.encode((capture(kept), None))
+    except Exception as error:
+        return wire.encode((None, describe_failure(error)))
+
+
 def _be_the_copy(path: bytes, deadline_seconds: int, most_descriptors: int) -> None:
     try:
         gc.disable()
         _let_go(deadline_seconds, most_descriptors)
         _write_file(b"/proc/self/oom_score_adj", b"1000")
         kept: list[object] = []  # Never released, so that no finalizer runs.
-        _write_file(path, wire.encode(capture(kept)))
+        _write_file(path + b".part", _describe_heap(kept))
+        _libc["rename"](path + b".part", path)
     finally:
         _libc["_exit"](0)
 
@@ -96,7 +104,7 @@ def _walk_in_place(path: str) -> float:
         collecting = gc.isenabled()
         gc.disable()
         try:
-            data = wire.encode(capture(kept))
+            data = _describe_heap(kept)
         finally:
             # The program's objects are let go while it is paused, so this is never their last reference.
             del kept[:1]

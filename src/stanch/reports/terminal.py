@@ -21,7 +21,9 @@ def show(diagnosis: Diagnosis, stream: TextIO, footer: str | None = None) -> Non
 
     def text(value: str, style: str = "") -> Text:
         value = words.printable(value)
-        return Text(value if is_unicode else value.translate(_PLAIN).encode("ascii", "backslashreplace").decode(), style)
+        return Text(
+            value if is_unicode else value.translate(_PLAIN).encode("ascii", "backslashreplace").decode(), style
+        )
 
     def verdict(name: str) -> Text:
         return text(name.upper(), "bold red" if name in ALARMS else "bold green" if name == "steady" else "bold yellow")

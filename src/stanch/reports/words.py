@@ -47,7 +47,9 @@ def amount(finding: Finding) -> str:
         parts.append(f"up to {size(finding.level_bytes)} seen waiting for a collection")
     elif finding.kind == "bounded" and finding.level_bytes is not None:
         is_reached = finding.bytes_per_second is None
-        parts.append(f"grew by {size(finding.level_bytes)} and stopped" if is_reached else f"up to {size(finding.level_bytes)}")
+        parts.append(
+            f"grew by {size(finding.level_bytes)} and stopped" if is_reached else f"up to {size(finding.level_bytes)}"
+        )
     elif finding.kind == "allocator" and finding.bytes_gained is not None:
         parts.append(f"{size(finding.bytes_gained)} kept for reuse")
     return ", ".join(parts)
@@ -66,7 +68,9 @@ def headline(diagnosis: Diagnosis) -> str:
     text = f"{amount(first)}, no plateau in {extent}."
     forecasts = [(f.seconds_to_descriptor_limit, "Descriptors run out") for f in diagnosis.findings]
     if diagnosis.limit_bytes and not diagnosis.out_of_memory:
-        forecasts.append((diagnosis.seconds_to_limit, f"The {diagnosis.limit_source}'s {size(diagnosis.limit_bytes)} is full"))
+        forecasts.append(
+            (diagnosis.seconds_to_limit, f"The {diagnosis.limit_source}'s {size(diagnosis.limit_bytes)} is full")
+        )
     soonest = min(((seconds, event) for seconds, event in forecasts if seconds is not None), default=None)
     return text + (f" {soonest[1]} in {duration(soonest[0])}." if soonest else "")
 
@@ -74,12 +78,17 @@ def headline(diagnosis: Diagnosis) -> str:
 def details(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, list[str]]]:
     """Return a finding's rows, each a title and its lines."""
     pids = ", ".join(map(str, finding.pids[:4])) + ", …" * (len(finding.pids) > 4)
-    process = f"{finding.process} (pid {pids})" + (f", {len(finding.pids)} processes together" * (len(finding.pids) > 1))
+    process = f"{finding.process} (pid {pids})" + (
+        f", {len(finding.pids)} processes together" * (len(finding.pids) > 1)
+    )
     rows = [
         ("Process", [process] if diagnosis.processes > 1 else []),
         ("Held by", [finding.holder or "unknown"]),
         ("Piles up", [finding.held] if finding.held else []),
-        (_SITE_TITLES[finding.site_evidence or "allocated"], [*finding.site[:1], *("→ " + f for f in finding.site[1:])]),
+        (
+            _SITE_TITLES[finding.site_evidence or "allocated"],
+            [*finding.site[:1], *("→ " + f for f in finding.site[1:])],
+        ),
         ("Note", list(finding.notes)),
     ]
     return [(title, lines) for title, lines in rows if lines]

@@ -6,12 +6,17 @@ import sys
 from pathlib import PurePath
 from typing import Any
 
+from stanch.model import paths
 from stanch.model.records import Frame, Stack
 from stanch.supervisor import stacks
+from stanch.supervisor.libraries import UNKNOWN, Libraries
 
 _MOST_STACKS = 200
 _PROVING_SHARE = 0.3  # What is allocated in this last part of the window has had no time to be freed.
 _LONGEST_SYMBOL = 120
+_FRAMES_BEFORE_PYTHON = 30
+_TRACING = re.compile(r"LineArray|[mM]onitoring_?[dD]ata|_Py_Instrument")  # What being traced costs the interpreter.
+_LOOP = re.compile(r"_PyEval_EvalFrameDefault|_TAIL_CALL_")
 _INTERPRETER = re.compile(
     r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|Modules/(main|gcmodule)"
     r"|(^|/)(libc|libpthread|libstdc\+\+|libgcc_s|libffi|ld-linux[\w-]*)[.-]|/(nptl|csu|sysdeps|elf|malloc|string)/"
@@ -36,7 +41,11 @@ def surviving_stacks(capture: str, working_folder: str) -> list[Stack]:
             if kept and not (record.allocator == memray.AllocatorType.MMAP and _is_python_arena(record)):
                 survivors.append((sum(i.n_bytes for i in kept), sum(i.n_allocations for i in kept), record))
         survivors.sort(key=lambda survivor: -survivor[0])
-        found = [(size, count, _frames(record, working_folder)) for size, count, record in survivors[:_MOST_STACKS]]
+        libraries = Libraries(capture)
+        found = [
+            (size, count, _frames(record, libraries, working_folder))
+            for size, count, record in survivors[:_MOST_STACKS]
+        ]
     return [Stack(frames, size / (1 - _PROVING_SHARE), count) for size, count, frames in found if frames]
 
 
@@ -45,23 +54,30 @@ def _is_python_arena(record: Any) -> bool:
     return any("Arena" in function or "new_arena" in function for function, _, _ in record.native_stack_trace(3))
 
 
-def _frames(record: Any, working_folder: str) -> tuple[Frame, ...]:
+def _frames(record: Any, libraries: Libraries, working_folder: str) -> tuple[Frame, ...]:
     python = record.stack_trace()
-    if any("/stanch/probe/" in file for _, file, _ in python):
+    if python and (paths.is_own(python[0][1]) or python[-1][1].endswith("probe/agent.py")):
         return ()
     frames: list[Frame] = []
-    hybrid = record.hybrid_stack_trace()
+    native, hybrid = record.native_stack_trace(), record.hybrid_stack_trace()
     if hybrid == python:  # memray could not interleave them, as on a stripped interpreter.
-        hybrid = record.native_stack_trace()[:30] + python
+        hybrid = native[:_FRAMES_BEFORE_PYTHON] + python
+    nameless = [function for function, file, _ in native if file == UNKNOWN]
+    files = libraries.of_unknown_frames(record.native_stack_id, len(nameless))
+    # The hybrid stack has Python's frames in place of the interpreter's loop.
+    remaining = (file for function, file in zip(nameless, files, strict=True) if not _LOOP.match(function))
     for entry in hybrid:
         function, file, line = entry
+        if file == UNKNOWN and not _LOOP.match(function):
+            file = next(remaining, UNKNOWN)
         if entry in python:
-            frames.append(stacks.python_frame((file, line, function), working_folder))
+            frames += stacks.python_frames([(file, line, function)], working_folder)
         elif not _INTERPRETER.search(file):
             frames.append(Frame(_native_file(file, working_folder), line, _symbol(function), "native"))
         elif all(frame.owner == "interpreter" for frame in frames):
             frames.append(Frame("", 0, _symbol(function), "interpreter"))  # These tell the type that was made.
-    return stacks.abridge(frames) if any(frame.owner != "interpreter" for frame in frames) else ()
+    made_by = [frame.function for frame in frames if frame.owner == "interpreter"]
+    return () if len(made_by) == len(frames) or any(map(_TRACING.search, made_by[:3])) else stacks.abridge(frames)
 
 
 def _native_file(file: str, working_folder: str) -> str:
@@ -72,11 +88,25 @@ def _native_file(file: str, working_folder: str) -> str:
 
 
 def _symbol(function: str) -> str:
-    """Drop a C++ name's template arguments and parameters."""
+    """Drop a C++ name's result, template arguments and parameters."""
     name = function.replace("(anonymous namespace)::", "")
     while (shorter := re.sub(r"(?<=\w)<[^<>]*>", "", name)) != name:
         name = shorter
-    return name.partition("(")[0][-_LONGEST_SYMBOL:]
+    name = name.partition("(")[0].rpartition(" ")[2]
+    return _from_cython(name) or name[:_LONGEST_SYMBOL]
+
+
+def _from_cython(symbol: str) -> str | None:
+    """Turn `__pyx_f_3pkg_3mod_4Pool_alloc` into `pkg.mod.Pool.alloc`."""
+    prefix = re.match(r"__pyx_(f|pf|pw|gb)_", symbol)
+    if not prefix:
+        return None
+    parts, rest = [], symbol[prefix.end() :].partition(".")[0]
+    while (length := re.match(r"\d+", rest)) and rest[length.end() + int(length[0]) :].startswith("_"):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end + 1 :]
+    return ".".join([*parts, rest.lstrip("0123456789")])
 
 
 if __name__ == "__main__":

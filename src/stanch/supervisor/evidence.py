@@ -17,6 +17,7 @@ import psutil
 from stanch.model import wire
 from stanch.model.records import HeapNode, Snapshot, Stack
 from stanch.recording.decode import decode
+from stanch.supervisor import outside
 from stanch.supervisor.limits import Limit
 
 SNAPSHOT_DEADLINE_SECONDS = 300
@@ -24,7 +25,8 @@ _MOST_COPIES = 3
 _COPY_BYTES_PER_BLOCK = 260  # The pages that reference counts dirty, and the walk's own tables.
 _COPY_BASE_BYTES = 16 << 20
 _SPARE_BYTES = 24 << 20
-_STUCK_SECONDS = 1.0
+_STUCK_SECONDS = 2.0
+_SIGKILL = 9
 _POLL_SECONDS = 0.02
 _READING_DEADLINE_SECONDS = 120
 _READING_BYTES = 400 << 20
@@ -59,18 +61,17 @@ class Evidence:
         return shutil.disk_usage(self._folder).free >= _LEAST_DISK_BYTES
 
     def collect_snapshot(
-        self, path: Path, copy: int | None, seconds: float, pause_seconds: float, done: Callable[[Snapshot | None], None]
+        self, path: Path, copy: int | None, seconds: float, pause_seconds: float, done: Callable[[Snapshot | str], None]
     ) -> None:
         def collect() -> None:
             if copy:
-                self._await_copy(copy)
+                self._await_copy(copy, path)
                 self.copies.discard(copy)
             try:
-                rows, threads = wire.decode(path.read_bytes())
+                heap, reason = wire.decode(path.read_bytes())
             except (OSError, EOFError, ValueError):
-                done(None)
-            else:
-                done(Snapshot(seconds, tuple(map(HeapNode._make, rows)), threads, pause_seconds))
+                heap, reason = None, "the copy of the process did not finish"
+            done(reason or Snapshot(seconds, tuple(map(HeapNode._make, heap[0])), heap[1], pause_seconds))
             path.unlink(missing_ok=True)
 
         if copy:
@@ -105,16 +106,17 @@ class Evidence:
         headroom = self._limit.headroom_bytes()
         return headroom is None or headroom >= needed_bytes
 
-    def _await_copy(self, pid: int) -> None:
-        """Wait for a copy to end. End one that has inherited a held lock, or whose memory the program needs."""
-        with contextlib.suppress(psutil.Error):
-            copy = psutil.Process(pid)
-            last_ran = time.monotonic()
-            while (status := copy.status()) != psutil.STATUS_ZOMBIE:
-                last_ran = last_ran if status == psutil.STATUS_SLEEPING else time.monotonic()
+    def _await_copy(self, pid: int, path: Path) -> None:
+        """Wait for a copy's file. End one that has inherited a held lock, or whose memory the program needs."""
+        last_ran, cpu_seconds = time.monotonic(), None
+        with contextlib.suppress(OSError):
+            clock = outside.Blind(pid)
+            while not path.exists():
+                if cpu_seconds != (cpu_seconds := clock.cpu_seconds()):
+                    last_ran = time.monotonic()
                 is_stuck = time.monotonic() - last_ran > _STUCK_SECONDS
                 if is_stuck or self._abandoned.is_set() or not self._has_memory(_SPARE_BYTES):
-                    copy.kill()
+                    os.kill(pid, _SIGKILL)
                     return
                 time.sleep(_POLL_SECONDS)
 
@@ -125,7 +127,13 @@ class Evidence:
         quiet = subprocess.DEVNULL
         deadline = time.monotonic() + _READING_DEADLINE_SECONDS
         with subprocess.Popen(
-            command, cwd=self._folder, env=environment, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet, start_new_session=True
+            command,
+            cwd=self._folder,
+            env=environment,
+            stdin=quiet,
+            stdout=subprocess.PIPE,
+            stderr=quiet,
+            start_new_session=True,
         ) as reader:
             with contextlib.suppress(psutil.Error):
                 psutil.Process(reader.pid).nice(_NICENESS)

@@ -105,7 +105,11 @@ class Investigator:
 
     def _note_growth(self, now: float, growing: set[str]) -> None:
         quiet_seconds = max(_QUIET_GAPS * self._gap_seconds, _FIRST_WINDOW_GAP_SECONDS)
-        if self._grew_at is not None and now - self._grew_at > quiet_seconds and now - self._snapshot_at > quiet_seconds:
+        if (
+            self._grew_at is not None
+            and now - self._grew_at > quiet_seconds
+            and now - self._snapshot_at > quiet_seconds
+        ):
             self._gap_seconds /= _GAP_GROWTH**2
         self._grew_at = now
         self._growing |= growing
@@ -150,22 +154,24 @@ class Investigator:
         if not copy:
             self._disturb()
 
-    def _keep_snapshot(self, snapshot: Snapshot | None) -> None:
+    def _keep_snapshot(self, snapshot: Snapshot | str) -> None:
         self._copies -= 1
-        if snapshot:
+        if isinstance(snapshot, Snapshot):
             self._failures = 0
             self._watcher.record(snapshot)
             return
         self._failures += 1
         self._gap_seconds /= _GAP_GROWTH
         if self._failures >= 2:
-            self._watcher.note_unseen("Some heap snapshots: the copy of the process did not finish.")
+            self._watcher.note_unseen(f"Some heap snapshots: {snapshot}.")
 
     def _ask_origins(self, now: float) -> None:
         if not self._growing & {meters.THREADS, meters.DESCRIPTORS}:
             return
         if self._descriptors_at_first is not None:
-            self._watcher.update(descriptor_kinds=dict(self._watcher.outside.descriptor_kinds() - self._descriptors_at_first))
+            self._watcher.update(
+                descriptor_kinds=dict(self._watcher.outside.descriptor_kinds() - self._descriptors_at_first)
+            )
         with contextlib.suppress(RefusedError):
             for kind, origins in zip(("threads", "descriptors"), self._watcher.ask(wire.ORIGINS), strict=True):
                 folder = self._watcher.working_folder

@@ -1,6 +1,7 @@
-"""The meters that can be read from outside a process."""
+"""The meters that can be read from outside a process. Each raises `psutil.Error` or `OSError` once it is gone."""
 
 import os
+import re
 import sys
 import time
 from collections import Counter
@@ -15,36 +16,99 @@ _FORKED_MAPS_TIME_SHARE = 0.02
 _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
-class Outside:
-    """Raises `psutil.Error` or `OSError` once the process is gone."""
+def of(pid: int) -> "Blind":
+    if sys.platform != "linux":
+        return Portable(pid)
+    return Linux(pid) if Path("/proc/self/status").exists() else Blind(pid)
+
+
+class Blind:
+    """Linux without /proc, where only the CPU time can be read."""
+
+    unseen: tuple[str, ...] = ("Resident memory, threads, descriptors and limits: /proc is not mounted.",)
 
     def __init__(self, pid: int) -> None:
-        self.process = psutil.Process(pid)
-        self._folder = Path("/proc", str(pid))
-        self._maps_due = 0.0
+        self._pid = pid
 
     def cpu_seconds(self) -> float:
-        if sys.platform == "linux":
-            # What `clock_getcpuclockid` returns. It counts nanoseconds, where /proc counts hundredths.
-            return time.clock_gettime(~self.process.pid << 3 | 2)
-        times = self.process.cpu_times()
+        if sys.platform != "linux":
+            raise NotImplementedError
+        # What `clock_getcpuclockid` returns. It counts nanoseconds, where /proc counts hundredths.
+        return time.clock_gettime(~self._pid << 3 | 2)
+
+    def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
+        return {meters.CPU_SECONDS: self.cpu_seconds()}
+
+    def name(self) -> str | None:
+        return None
+
+    def working_folder(self) -> str:
+        return os.getcwd()
+
+    def descriptor_limit(self) -> int | None:
+        return None
+
+    def descriptor_kinds(self) -> Counter[str]:
+        return Counter()
+
+
+class Portable(Blind):
+    unseen: tuple[str, ...] = ("Shared memory, and copy-on-write in workers: these need Linux.",)
+
+    def __init__(self, pid: int) -> None:
+        super().__init__(pid)
+        self._process = psutil.Process(pid)
+
+    def cpu_seconds(self) -> float:
+        times = self._process.cpu_times()
         return times.user + times.system
 
     def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
+        count_descriptors = self._process.num_handles if sys.platform == "win32" else self._process.num_fds
+        return {
+            meters.CPU_SECONDS: self.cpu_seconds(),
+            meters.RESIDENT_BYTES: self._process.memory_info().rss,
+            meters.THREADS: self._process.num_threads(),
+            meters.DESCRIPTORS: count_descriptors(),
+        }
+
+    def name(self) -> str | None:
+        """Return the script, module or executable. Arguments may hold secrets, and are left out."""
+        executable, *arguments = self._process.cmdline() or [""]
+        if not PurePath(executable).name.lower().startswith("python"):
+            return self._process.name()
+        for before, argument in zip(["", *arguments], arguments, strict=False):
+            if re.fullmatch(r"-[a-zA-Z]*m", before):
+                return argument
+            if argument == "-" or re.match(r"-[a-zA-Z]*c", argument):
+                break
+            if not argument.startswith("-") and before not in _OPTIONS_WITH_VALUES:
+                return PurePath(argument).name
+        return "python"
+
+    def working_folder(self) -> str:
+        return self._process.cwd()
+
+
+class Linux(Portable):
+    unseen = ()
+    cpu_seconds = Blind.cpu_seconds
+
+    def __init__(self, pid: int) -> None:
+        super().__init__(pid)
+        self._folder = Path("/proc", str(pid))
+        self._maps_due = 0.0
+
+    def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
         values: dict[str, float] = {meters.CPU_SECONDS: self.cpu_seconds()}
-        if sys.platform != "linux":
-            values[meters.RESIDENT_BYTES] = self.process.memory_info().rss
-            values[meters.THREADS] = self.process.num_threads()
-            count = self.process.num_handles if sys.platform == "win32" else self.process.num_fds
-            return values | {meters.DESCRIPTORS: count()}
         status = _fields(self._folder / "status")
         if "RssAnon" not in status:
-            raise psutil.ZombieProcess(self.process.pid)
+            raise psutil.ZombieProcess(self._process.pid)
         values[meters.RESIDENT_BYTES] = (status["RssAnon"] + status["VmSwap"]) * 1024
         values[meters.THREADS] = status["Threads"]
         try:
             # From Linux 6.2 the folder's size is the count.
-            values[meters.DESCRIPTORS] = (self._folder / "fd").stat().st_size or self.process.num_fds()
+            values[meters.DESCRIPTORS] = (self._folder / "fd").stat().st_size or self._process.num_fds()
             # A snapshot's copy shares every page, and would pass for a relative.
             if (forked or status["RssShmem"]) and not is_copied and time.monotonic() >= self._maps_due:
                 values |= self._read_maps(forked)
@@ -62,26 +126,10 @@ class Outside:
             values[meters.INHERITED_BYTES] = max(0, maps["Anonymous"] - maps["Private_Dirty"]) * 1024
         return values
 
-    def name(self) -> str:
-        """Return the script, module or executable. Arguments may hold secrets, and are left out."""
-        executable, *arguments = self.process.cmdline() or [""]
-        if not PurePath(executable).name.lower().startswith("python"):
-            return self.process.name()
-        for before, argument in zip(["", *arguments], arguments, strict=False):
-            if before == "-m":
-                return argument
-            if argument.startswith("-") and argument.endswith("c"):
-                break
-            if argument.startswith("-c"):
-                break
-            if not argument.startswith("-") and before not in _OPTIONS_WITH_VALUES:
-                return PurePath(argument).name
-        return "python"
-
     def descriptor_limit(self) -> int | None:
         if sys.platform != "linux":
             return None
-        limit: int = self.process.rlimit(psutil.RLIMIT_NOFILE)[0]
+        limit: int = self._process.rlimit(psutil.RLIMIT_NOFILE)[0]
         return limit if limit > 0 else None
 
     def descriptor_kinds(self) -> Counter[str]:

@@ -4,13 +4,12 @@ import zlib
 from collections.abc import Iterable
 from functools import lru_cache
 
-from stanch.model import paths
+from stanch.model import meters, paths
 from stanch.model.records import Frame
 
 RawFrame = tuple[str, int, str]
 
 _MOST_FRAMES = 60
-_PROBE_FOLDER = "/stanch/probe/"
 
 
 @lru_cache(maxsize=4096)
@@ -20,7 +19,7 @@ def python_frame(raw: RawFrame, working_folder: str) -> Frame:
 
 
 def python_frames(stack: Iterable[RawFrame], working_folder: str) -> tuple[Frame, ...]:
-    return abridge([python_frame(raw, working_folder) for raw in stack if _PROBE_FOLDER not in raw[0]])
+    return abridge([python_frame(raw, working_folder) for raw in stack if not paths.is_own(raw[0])])
 
 
 def abridge(frames: list[Frame]) -> tuple[Frame, ...]:
@@ -32,9 +31,17 @@ def abridge(frames: list[Frame]) -> tuple[Frame, ...]:
     )
 
 
-def position(main_stack: Iterable[Frame]) -> int:
-    return zlib.crc32(repr([(frame.file, frame.line) for frame in main_stack if frame.owner == "user"]).encode())
+def as_meters(main_stack: tuple[Frame, ...]) -> dict[str, float]:
+    values: dict[str, float] = {
+        meters.POSITION: _checksum(frame for frame in main_stack if frame.owner == "user"),
+        meters.PLACE: _checksum(main_stack),
+    }
+    if any(frame.file.startswith("<frozen importlib") for frame in main_stack):
+        values[meters.IMPORTING] = 1
+    if not main_stack or main_stack[-1][::2] == ("threading.py", "_shutdown"):
+        values[meters.EXITING] = 1
+    return values
 
 
-def is_exiting(main_stack: tuple[Frame, ...]) -> bool:
-    return not main_stack or main_stack[-1][::2] == ("threading.py", "_shutdown")
+def _checksum(frames: Iterable[Frame]) -> int:
+    return zlib.crc32(repr([frame[:2] for frame in frames]).encode())

@@ -16,7 +16,8 @@ _NOTABLE = {
 _FLOOR_SECONDS = 0.25
 _FLOOR_SAMPLES = 3
 _IMPORT_BURST = 3
-_IMPORTS_SETTLED_SECONDS = 0.3
+_IMPORTS_SETTLED_SECONDS = 0.2
+_LONGEST_IMPORT_SECONDS = 3.0
 _FEWEST_RISES = 3
 _TOOTH_BYTES = 1_000_000
 
@@ -56,13 +57,19 @@ class Suspicion:
     def __init__(self) -> None:
         self._floors: dict[str, _Floor] = {}
         self._modules = 0.0
-        self._imported_at = self._now = 0.0
+        self._burst_at = self._imported_at = self._now = 0.0
         self._collected = self._collected_at_mark = 0.0
 
     def add(self, sample: Sample) -> None:
         self._now = sample.seconds
         modules = sample.meters.get(meters.MODULES, self._modules)
+        if meters.DISTURBED in sample.meters:
+            self._modules = modules
         if modules - self._modules >= _IMPORT_BURST:
+            self._burst_at = sample.seconds
+        # A large extension can take a while to load, but a program may also run wholly inside an import.
+        patience = _LONGEST_IMPORT_SECONDS if meters.IMPORTING in sample.meters else 0.0
+        if sample.seconds - self._burst_at <= patience:
             self._imported_at = sample.seconds
             self.restart()
         self._modules = modules

@@ -55,7 +55,9 @@ class Supervisor:
     def start(self, pid: int) -> None:
         self._root = pid
         self._kills = self._limit.kills()
-        self.writer.set_run(replace(self.writer.run, limit_bytes=self._limit.bytes or None, limit_source=self._limit.source))
+        self.writer.set_run(
+            replace(self.writer.run, limit_bytes=self._limit.bytes or None, limit_source=self._limit.source)
+        )
         self._watch(pid)
         for work in (self._accept, self._keep_up):
             threading.Thread(target=work, daemon=True).start()

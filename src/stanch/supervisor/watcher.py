@@ -11,10 +11,9 @@ import psutil
 
 from stanch.model import meters, wire
 from stanch.model.records import Frame, Process, Sample, Snapshot, Stacks
-from stanch.supervisor import stacks
+from stanch.supervisor import outside, stacks
 from stanch.supervisor.investigator import Investigator
 from stanch.supervisor.link import Link, RefusedError
-from stanch.supervisor.outside import Outside
 
 if TYPE_CHECKING:
     from stanch.supervisor.tree import Supervisor
@@ -36,9 +35,9 @@ class Watcher:
         self._supervisor = supervisor
         self._writer = supervisor.writer
         self.now = supervisor.now
-        self.outside = Outside(pid)
+        self.outside = outside.of(pid)
         self.working_folder = os.getcwd()
-        self._process = Process(pid, "", is_root)
+        self._process = Process(pid, self._writer.run.program, is_root, unseen=self.outside.unseen)
         self.key = self._writer.add_process(self._process)
         self._investigator = Investigator(self, supervisor.evidence, supervisor.allow_windows)
         self._link: Link | None = None
@@ -103,9 +102,9 @@ class Watcher:
 
     def _identify(self) -> None:
         with contextlib.suppress(psutil.Error, OSError):
-            self.update(name=self.outside.name())
+            self.update(name=self.outside.name() or self._process.name)
             self.update(descriptor_limit=self.outside.descriptor_limit())
-            self.working_folder = self.outside.process.cwd()
+            self.working_folder = self.outside.working_folder()
 
     def _adopt_link(self) -> None:
         link, self._offered = self._offered, None
@@ -132,8 +131,7 @@ class Watcher:
             else:
                 self._charge(values[meters.PROBE_CPU_SECONDS])
                 main_stack = stacks.python_frames(main, self.working_folder)
-                values[meters.POSITION] = stacks.position(main_stack)
-                values |= {meters.EXITING: 1} if stacks.is_exiting(main_stack) else {}
+                values |= stacks.as_meters(main_stack)
                 running = stacks.python_frames(other, self.working_folder) or main_stack
         self._investigator.consider(self._record_sample(values), running)
 

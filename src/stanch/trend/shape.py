@@ -23,6 +23,7 @@ _LATE_START_SPEEDUP = 2.0
 _CLEAR_OF_NOISE = 2.5  # A gain must be this many times the largest fall beside it.
 _SAME_TOOTH = (0.4, 20.0)  # An earlier fall of so many times a tail's gain may be the last tooth of one saw.
 _FEWEST_RISES = 4
+_MOST_IN_FEW_RISES = 0.8  # Four equal stairs have 0.75 of their gain in the largest three.
 _LEAST_SHARE_PER_THIRD = 0.13
 _LEAST_PACE_KEPT = 0.72  # A logarithm keeps 0.71 of its pace over the second half of a run.
 _SPENT_PACE = 0.2
@@ -82,7 +83,7 @@ def _keeps_rising(tail: Sequence[Point], all_lows: list[Point], least_gain: floa
 
     thirds = [_gain_between(floor, part / 3, (part + 1) / 3) for part in range(3)]
     return (
-        _rises(floor, gain) >= _FEWEST_RISES
+        sum(sorted(y1 - y0 for (_, y0), (_, y1) in pairwise(floor))[1 - _FEWEST_RISES :]) <= _MOST_IN_FEW_RISES * gain
         and min(thirds) >= _LEAST_SHARE_PER_THIRD * gain
         and _keeps_pace(floor)
         and not _ends_in_plateau(floor)

@@ -47,7 +47,9 @@ def capture(kept: list[object]) -> tuple[list[Row], dict[str, int]]:
 
 def _rows(forest: Forest, labeller: Labeller) -> list[Row]:
     rows: list[Row] = []
-    waiting = [(-1, name, root, members, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()]
+    waiting = [
+        (-1, name, root, members, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()
+    ]
     for parent, label, root, members, depth, is_users in waiting:
         total_bytes = sum(map(forest.total_bytes.__getitem__, members))
         is_near = (is_users and depth <= _NEAR_DEPTH) or len(members) >= _CROWD

@@ -64,7 +64,7 @@ class Kind:
     def __init__(self, cls: type, inspectors: list[Inspector]) -> None:
         self.cls = cls
         self.name = class_name(cls)
-        self._bases = mro_of(cls)
+        self._bases = mro_of(cls) or ()  # An extension's class has none until it is first used.
         self.container: Any = next((base for base in _CONTAINERS if self.extends(base)), None)
         self.header_bytes = _GC_HEADER_BYTES if _flags_of(cls) & _HAS_GC else 0
         self.size: Callable[[Any], int] = self._sizer()
@@ -96,7 +96,7 @@ class Kind:
     def attributes(self, thing: Any) -> dict[Any, Any] | None:
         """Return an instance's or a class's own namespace."""
         if is_class(thing):
-            return gc.get_referents(namespace_of(thing))[0]  # type: ignore[no-any-return]
+            return gc.get_referents(namespace_of(thing))[0] if mro_of(thing) else None
         return _generic_dict(id(thing), None) if self._has_dict else None
 
     def fields(self, thing: Any) -> dict[int, str]:

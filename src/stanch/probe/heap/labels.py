@@ -39,19 +39,19 @@ class Labeller:
         self._words = _words_in_code(forest.objects)
 
     def children(self, number: int, root: str) -> Iterator[tuple[str, int]]:
-        """Yield the label and number of each child. An instance's `__dict__` and a cell are looked through."""
+        """Yield the label and number of each child. An instance's `__dict__` and a closure are looked through."""
         forest = self._forest
         thing = forest.objects[number]
         kind = forest.kinds.of(thing)
-        if root in ("module", "library", "frame") and type(thing) is dict:
-            names, attributes, default = self._variables(thing, " → " if root == "frame" else "."), None, ""
+        if root not in ("", "native", "garbage") and type(thing) is dict:
+            names, attributes, default = self._variables(thing, " → " if root.endswith("frame") else "."), None, ""
         else:
             attributes = kind.attributes(thing)
             names, default = self._names(thing, kind, attributes), ANY_ITEM if kind.container else ""
         waiting = list(forest.children(number))
         for child in waiting:
             target = forest.objects[child]
-            if target is attributes:
+            if target is attributes or (type(thing) is FunctionType and target is thing.__closure__):
                 waiting += forest.children(child)
             else:
                 yield names.get(id(target), default), child
@@ -64,8 +64,10 @@ class Labeller:
             names.update({id(value): self._attribute(key) for key, value in dict.items(attributes)})
         if kind.container is dict and dict.__len__(thing) <= _MOST_NAMED_KEYS:
             names.update({id(value): self._key(key) for key, value in dict.items(thing)})
-        elif type(thing) is FunctionType and thing.__closure__:
-            names[id(thing.__closure__)] = ".__closure__"
+        elif type(thing) is FunctionType:
+            names.update(
+                self._variables(dict(zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True)), " → ")
+            )
         elif type(thing) is FrameType:
             names.update(self._frame_variables(thing))
         elif id(type(thing)) in _FRAME_FIELDS and (frame := getattr(thing, _FRAME_FIELDS[id(type(thing))])):

@@ -78,7 +78,8 @@ def _by_depth(stacks: list[list[FrameType]]) -> list[FrameType]:
 
 def _frame_root(frame: FrameType) -> Root:
     code = frame.f_code
-    return "frame", getattr(code, "co_qualname", code.co_name) + "()", locals_of(frame)
+    kind = "library frame" if _is_library(frame) else "frame"
+    return kind, getattr(code, "co_qualname", code.co_name) + "()", locals_of(frame)
 
 
 def _module_roots(forest: Forest) -> Iterator[Root]:
@@ -89,8 +90,8 @@ def _module_roots(forest: Forest) -> Iterator[Root]:
         namespace = _namespace_of(module)
         forest.seen.update((id(module), id(namespace)))
         file = namespace.get("__file__")
-        is_library = paths.is_library(file) if type(file) is str else name != "__main__"
-        kind = "library" if is_library or name.partition(".")[0] == "stanch" else "module"
+        is_users = name == "__main__" or (type(file) is str and not paths.is_library(file))
+        kind = "module" if is_users else "library"
         yield kind, name, namespace
         for value in namespace.values():
             if kinds.is_class(value) and id(value) not in forest.seen and kinds.module_name(value) == name:

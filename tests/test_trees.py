@@ -1,0 +1,120 @@
+"""Process trees, and machines that lack something."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+WORKERS = """
+    import multiprocessing, support, sys
+    def work(leaks):
+        seen = []
+        for n in support.steps(snapshots=7, seconds=5):
+            if leaks:
+                seen.append(bytearray(3000))
+    if __name__ == "__main__":
+        context = multiprocessing.get_context(sys.argv[1])
+        workers = [context.Process(target=work, args=[leaks]) for leaks in (True, False, True)]
+        [worker.start() for worker in workers]
+        print(workers[0].pid, workers[2].pid)
+        [worker.join() for worker in workers]
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_the_workers_that_grow_are_named_and_grouped(lab, method):
+    result = lab.run(WORKERS, method)
+    assert (result.verdict, result.finding["holder"]) == ("leak", "work() → seen[*]")
+    assert sorted(result.finding["pids"]) == sorted(map(int, result.stdout.split()))
+
+
+def test_a_module_and_a_command_on_the_path(lab):
+    lab.write("import support, sys; support.leak(3, 3); print(sys.argv[1:])", "serve.py")
+    result = lab.stanch("run", "-m", "serve", "--json", "x")
+    assert (result.stdout, result.finding["holder"]) == ("['--json', 'x']\n", "support.kept[*]")
+    (lab.folder / "recording.db").unlink()
+    result = lab.stanch("run", "sh", "-c", f"{sys.executable} serve.py; exit 4")
+    assert (result.status, result.finding["process"], result.finding["holder"]) == (4, "serve.py", "support.kept[*]")
+
+
+def test_copy_on_write_in_a_forked_worker_is_bounded(lab):
+    source = """
+        import os, time
+        rows = [f"{n:300}" for n in range(200_000)]
+        if not os.fork():
+            for start in range(0, len(rows), 100):
+                sum(map(len, rows[start : start + 100]))
+                time.sleep(0.002)
+            os._exit(0)
+        os.wait()
+    """
+    result = lab.run(source)
+    assert result.verdict == "bounded"
+    assert "copy-on-write" in result.finding["holder"]
+
+
+def test_a_child_without_the_probe_is_metered_from_outside(lab):
+    lab.write(
+        "import support\nfor n in support.steps(0, seconds=5): support.kept.append(b'x' * (20_000 + n))", "child.py"
+    )
+    result = lab.run("import subprocess, sys; subprocess.run([sys.executable, '-E', 'child.py'])")
+    assert (result.verdict, result.finding["process"], result.finding["holder"]) == ("leak", "child.py", None)
+    assert any("from outside" in note for note in result.diagnosis["unseen"])
+
+
+def test_a_python_without_stanch_or_memray_still_gives_the_holder(lab):
+    venv.create(lab.folder / "bare", symlinks=True)
+    result = lab.stanch("run", "bare/bin/python", lab.write("import support; support.leak(4, 4)"))
+    assert result.finding["holder"] == "support.kept[*]"
+    assert any("memray is not installed" in note for note in result.diagnosis["unseen"])
+
+
+def test_without_mallinfo2(lab):
+    source = "import support, sys; sys.modules['stanch.probe.sampler']._mallinfo2 = None\n"
+    result = lab.run(source + "for n in support.steps(4, 4): support.kept.append(f'{n:20000}')")
+    assert (result.verdict, result.finding["holder"]) == ("leak", "support.kept[*]")
+    assert any("malloc's figures" in note for note in result.diagnosis["unseen"])
+
+
+def test_without_proc(lab):
+    hide = ["unshare", "--mount", "--map-root-user", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*hide, "true"], check=False).returncode:
+        pytest.skip("needs a mount namespace")
+    program = lab.write("import support; support.leak(4, 4)")
+    command = [sys.executable, "-m", "stanch", "run", "--json", "diagnosis.json", "--output", "recording.db", program]
+    result = lab.finish(lab.start(hide + command))
+    assert (result.verdict, result.finding["holder"]) == ("leak", "support.kept[*]")
+    assert any("/proc" in note for note in result.diagnosis["unseen"])
+
+
+def test_short_lived_children_are_not_recorded(lab):
+    result = lab.run("import subprocess\nfor _ in range(100): subprocess.run(['sleep', '0.01'])")
+    assert result.diagnosis["processes"] == 1
+
+
+@pytest.fixture
+def memory_cgroup():
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    names = [line.split(":")[2] for line in lines if ":memory:" in line]
+    folder = Path(f"/sys/fs/cgroup/memory{''.join(names)}/stanch-test-{os.getpid()}")
+    try:
+        folder.mkdir()
+    except OSError:
+        pytest.skip("needs a writable version 1 memory cgroup")
+    (folder / "memory.limit_in_bytes").write_text(str(400 << 20))
+    (folder / "memory.swappiness").write_text("0")
+    yield folder
+    folder.rmdir()
+
+
+def test_an_out_of_memory_kill_leaves_a_diagnosis(memory_cgroup, lab):
+    source = "import support\nfor n in support.steps(0, seconds=40): support.kept.append(b'x' * (120_000 + n))"
+    result = lab.run(source, preexec_fn=lambda: (memory_cgroup / "cgroup.procs").write_text("0"))
+    assert (result.status, result.verdict, result.finding["holder"]) == (-9, "leak", "support.kept[*]")
+    assert result.diagnosis["out_of_memory"]
+    assert (result.diagnosis["limit_source"], result.diagnosis["limit_bytes"]) == ("cgroup", 400 << 20)
+    assert lab.report().diagnosis == result.diagnosis
