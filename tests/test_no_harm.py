@@ -36,7 +36,7 @@ def test_the_users_sitecustomize_runs_once(lab):
         "import support, sitecustomize; support.leak(); print(sitecustomize.__file__.endswith('mine/sitecustomize.py'))"
     )
     # The first line is from stanch's own interpreter.
-    succeeds(lab.run(source, env={"PYTHONPATH": "mine"}), "customised\nTrue\n" + "customised\n")
+    succeeds(lab.run(source, env={"PYTHONPATH": "mine"}), "customised\ncustomised\nTrue\n")
 
 
 def test_a_file_named_like_a_standard_module_is_not_run(lab):
@@ -253,7 +253,7 @@ def test_the_programs_own_tools_work(lab, tool, when):
     opening = {"before": [load, start], "started inside": [load, wait, start], "imported inside": [wait, load, start]}[
         when
     ]
-    lines = ["def last():\n    return 1", "import support", *opening, "support.leak(4)", check, "print(ok)"]
+    lines = ["def last():\n    return 1", "import support", *opening, "support.leak(0, seconds=3)", check, "print(ok)"]
     succeeds(lab.run("\n".join(lines)), "True\n")
 
 

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import sys
+import threading
 import time
 from contextlib import closing
 
@@ -38,7 +39,7 @@ def leak(snapshots=3, seconds=0.0):
 
 
 def is_traced():
-    return type(sys.getprofile()).__name__ == "ProfileFunctionGuard"
+    return threading.getprofile() is not None and sys.modules["stanch.probe.window"]._tracker is not None
 
 
 def leak_until_traced():

@@ -12,14 +12,26 @@ from stanch.model import meters
 from stanch.model.diagnosis import Finding, Layer, Verdict
 from stanch.model.records import History
 from stanch.trend.rate import Rate
+from stanch.trend.shape import FEWEST_POINTS
 
+_LEAST_SECONDS = 1.0
+_PROVING_SNAPSHOTS = 4
+_PROVING_BYTES = 1_000_000
+_PROVING_PACE = 0.5
 _LARGEST_BLOCK_BYTES = 512
 _NO_RATE = Rate(0.0, 0.0, 0.0)
 _SNAPSHOT_SLACK_SECONDS = 0.3
 
 
+def can_judge(history: History) -> bool:
+    phase = working_phase(history.samples)
+    if len(phase) < FEWEST_POINTS:
+        return False
+    return meters.STEP_SECONDS in phase[-1].meters or phase[-1].seconds - phase[0].seconds >= _LEAST_SECONDS
+
+
 class Case:
-    """The history must have a working phase."""
+    """The history must be one that `can_judge` accepts."""
 
     def __init__(self, history: History) -> None:
         self.history = history
@@ -29,7 +41,7 @@ class Case:
 
     @cached_property
     def holders(self) -> list[holders.Holder]:
-        return holders.find(self.snapshots)
+        return holders.find(self.snapshots, self.curves.is_between_steps)
 
     @cached_property
     def garbage(self) -> garbage.Garbage | None:
@@ -53,11 +65,24 @@ class Case:
         # Memory that is mapped directly, or comes from a library's own allocator, shows only as resident.
         unmetered = curves.resident.speed - curves.free.speed
         is_pooled = curves.pools() and not rates
-        return (
-            resident
-            if resident and unmetered > 2 * total.value and not self.free_explains and not is_pooled
-            else (total if rates else None)
+        if resident and unmetered > 2 * total.value and not self.free_explains and not is_pooled:
+            return resident
+        return total if rates else self._rate_in_heap()
+
+    def _rate_in_heap(self) -> Rate | None:
+        """Steps with large passing needs can hide from the meters what snapshots show plainly."""
+        is_recent = self.snapshots and self.snapshots[-1].seconds >= self.curves.end_seconds - self.curves.seconds / 2
+        if not is_recent or "saturated" in (self.curves.native.shape, self.curves.blocks.shape):
+            return None
+        speed = sum(
+            holder.bytes_per_second
+            for holder in self.holders
+            if holder.still_growing
+            and holder.snapshots >= _PROVING_SNAPSHOTS
+            and holder.bytes_gained >= _PROVING_BYTES
+            and holder.last_pace >= _PROVING_PACE
         )
+        return Rate(speed, speed, speed) if speed else None
 
     @property
     def free_explains(self) -> bool:
@@ -93,7 +118,9 @@ class Case:
             layer,
             per_second,
             self.curves.per_step(per_second),
-            bytes_per_second_interval=(rate.low, rate.high) if isinstance(rate, Rate) else None,
+            bytes_per_second_interval=(rate.low, rate.high)
+            if isinstance(rate, Rate) and rate.low < rate.high
+            else None,
             process=self.history.process.name,
             pids=(self.history.process.pid,),
             **fields,

@@ -20,6 +20,9 @@ LEAST_BLOCKS = 6_000
 LEAST_RESIDENT_BYTES = 6_000_000
 LEAST_THREADS = 8
 LEAST_DESCRIPTORS = 16
+LEAST_DEVICE_BYTES = 1_000_000
+LEAST_DRIVER_BYTES = 32_000_000  # Drivers and caching allocators deal in blocks of 2 to 20 MiB.
+QUIETER_BETWEEN_STEPS = 8
 
 _EDGE_SAMPLES = 4
 _MOST_PLACES = 3
@@ -46,58 +49,79 @@ class Curve:
 
 class Curves:
     def __init__(self, samples: Sequence[Sample]) -> None:
-        self._samples = samples
+        self.samples = samples
         self.start_seconds, self.end_seconds = samples[0].seconds, samples[-1].seconds
         self.seconds = self.end_seconds - self.start_seconds
         self._times = [sample.seconds for sample in samples]
         self.steps = _gained(samples, meters.STEPS)
         self._work = self._steps() if self.steps else self._cpu_seconds()
 
+        self.is_between_steps = meters.STEP_SECONDS in samples[-1].meters
+        quieter = QUIETER_BETWEEN_STEPS if self.is_between_steps else 1
         places = Counter(sample.meters[meters.PLACE] for sample in samples if meters.PLACE in sample.meters)
         self._common_places = [place for place, _ in places.most_common(_MOST_PLACES)]
 
         # The last argument is the most that a trace or a walk in place leaves behind on that meter.
-        self.native = self._judge(_native_bytes, LEAST_NATIVE_BYTES, 3e6)
-        self.blocks = self._judge(lambda m: m.get(meters.PYTHON_BLOCKS), LEAST_BLOCKS, 50_000)
+        self.native = self._judge(_native_bytes, LEAST_NATIVE_BYTES / quieter, 3e6)
+        self.blocks = self._judge(lambda m: m.get(meters.PYTHON_BLOCKS), LEAST_BLOCKS / quieter, 50_000)
         self.free = self._judge(lambda m: m.get(meters.MALLOC_FREE_BYTES), LEAST_RESIDENT_BYTES, 8e6)
         self.resident = self._judge(lambda m: m.get(meters.RESIDENT_BYTES), LEAST_RESIDENT_BYTES, 16e6)
         self.shared = self._judge(lambda m: m.get(meters.SHARED_BYTES), LEAST_RESIDENT_BYTES, 0)
         self.copied = self._judge(_copied_bytes, LEAST_RESIDENT_BYTES, 8e6)
         self.threads = self._judge(lambda m: m.get(meters.THREADS), LEAST_THREADS, 0)
         self.descriptors = self._judge(lambda m: m.get(meters.DESCRIPTORS), LEAST_DESCRIPTORS, 0)
+        self.device_live = self._judge(
+            lambda m: meters.total(m, meters.DEVICE_LIVE_PREFIX), LEAST_DEVICE_BYTES / quieter, 0
+        )
+        self.device_reserved = self._judge(
+            lambda m: meters.total(m, meters.DEVICE_RESERVED_PREFIX), LEAST_DRIVER_BYTES, 0
+        )
+        self.device_outside = self._judge(self._outside_frameworks(meters.DEVICE_PROCESS_PREFIX), LEAST_DRIVER_BYTES, 0)
+        self.device_counter = self._judge(self._outside_frameworks(meters.DEVICE_COUNTER_PREFIX), LEAST_DRIVER_BYTES, 0)
+        self.all = [curve for curve in vars(self).values() if isinstance(curve, Curve)]
 
     def last(self, meter: str) -> float | None:
-        return next((s.meters[meter] for s in reversed(self._samples) if meter in s.meters), None)
+        return next((s.meters[meter] for s in reversed(self.samples) if meter in s.meters), None)
 
     def gained(self, meter: str) -> float | None:
-        return _gained(self._samples, meter)
+        return _gained(self.samples, meter)
 
     def pools(self) -> list[str]:
-        names = {name for sample in self._samples for name in sample.meters if name.startswith(meters.POOL_PREFIX)}
+        names = {name for sample in self.samples for name in sample.meters if name.startswith(meters.POOL_PREFIX)}
         return sorted(name.removeprefix(meters.POOL_PREFIX) for name in names)
 
     def per_step(self, per_second: float | None) -> float | None:
         return per_second * self.seconds / self.steps if self.steps and per_second is not None else None
 
+    def _outside_frameworks(self, prefix: str) -> Callable[[Meters], float | None]:
+        has_framework = self.device_reserved.level is not None
+
+        def read(values: Meters) -> float | None:
+            whole, reserved = meters.total(values, prefix), meters.total(values, meters.DEVICE_RESERVED_PREFIX)
+            return None if whole is None or (has_framework and reserved is None) else whole - (reserved or 0)
+
+        return read
+
     def _steps(self) -> list[float]:
-        return list(accumulate((sample.meters.get(meters.STEPS, 0.0) for sample in self._samples), max))
+        return list(accumulate((sample.meters.get(meters.STEPS, 0.0) for sample in self.samples), max))
 
     def _cpu_seconds(self) -> list[float]:
-        probe = accumulate((sample.meters.get(meters.PROBE_CPU_SECONDS, 0.0) for sample in self._samples), max)
-        own = [sample.meters[meters.CPU_SECONDS] - spent for sample, spent in zip(self._samples, probe, strict=True)]
-        # From the first that knows of the probe's share.
-        first = next((i for i, sample in enumerate(self._samples) if meters.PROBE_CPU_SECONDS in sample.meters), 0)
-        return list(accumulate([own[first]] * first + own[first:], max))
+        # Where the probe's share is not known, the next reading of it errs on the side of less work.
+        own, probe = [], self.last(meters.PROBE_CPU_SECONDS) or 0.0
+        for sample in reversed(self.samples):
+            probe = sample.meters.get(meters.PROBE_CPU_SECONDS, probe)
+            own.append(sample.meters[meters.CPU_SECONDS] - probe)
+        return list(accumulate(reversed(own), max))
 
     def _judge(self, read: Callable[[Meters], float | None], least_gain: float, most_left_behind: float) -> Curve:
-        readings = [(index, value) for index, s in enumerate(self._samples) if (value := read(s.meters)) is not None]
+        readings = [(index, value) for index, s in enumerate(self.samples) if (value := read(s.meters)) is not None]
         curve = self._fit(readings, least_gain, most_left_behind)
         if curve.rises or curve.shape == "saturated" or curve.noise < least_gain / 10:
             return curve
         # A step's passing needs can drown a small leak, but are the same each time that it is at the same point.
         for place in self._common_places:
             alike = [
-                (index, value) for index, value in readings if self._samples[index].meters.get(meters.PLACE) == place
+                (index, value) for index, value in readings if self.samples[index].meters.get(meters.PLACE) == place
             ]
             if alike and self._times[alike[-1][0]] - self._times[alike[0][0]] >= _LEAST_COVERAGE * self.seconds:
                 clearer = self._fit(alike, least_gain, most_left_behind)
@@ -129,8 +153,8 @@ class Curves:
 
         Also return the growth that was cut out and is too large to be stanch's.
         """
-        disturbances = list(accumulate(meters.DISTURBED in sample.meters for sample in self._samples))
-        calm = [(index, value) for index, value in readings if meters.DISTURBED not in self._samples[index].meters]
+        disturbances = list(accumulate(meters.DISTURBED in sample.meters for sample in self.samples))
+        calm = [(index, value) for index, value in readings if meters.DISTURBED not in self.samples[index].meters]
         stretches = [list(stretch) for _, stretch in groupby(calm, key=lambda reading: disturbances[reading[0]])]
         hidden_gain = 0.0
         for before, after in pairwise(stretches):
@@ -164,9 +188,7 @@ def _gained(samples: Sequence[Sample], meter: str) -> float | None:
 def _native_bytes(values: Meters) -> float | None:
     if meters.MALLOC_USED_BYTES not in values:
         return None
-    return values[meters.MALLOC_USED_BYTES] + sum(
-        v for name, v in values.items() if name.startswith(meters.POOL_PREFIX)
-    )
+    return values[meters.MALLOC_USED_BYTES] + (meters.total(values, meters.POOL_PREFIX) or 0)
 
 
 def _copied_bytes(values: Meters) -> float | None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from stanch import knowledge
 from stanch.analysis.case import Case
+from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, QUIETER_BETWEEN_STEPS
 from stanch.analysis.holders import NATIVE_CODE, Holder
 from stanch.analysis.sites import Site
 from stanch.model import meters
@@ -31,23 +32,25 @@ def find(case: Case, piles: list[Finding]) -> list[Finding]:
     visible = sum(holder.bytes_per_second for holder in telling)
     if piles:
         # Threads and descriptors carry memory with them. Only plain data beside them is a cause of its own.
-        return [_held(case, holder, None, None) for holder in telling if not holder.is_opaque and holder.is_users]
+        return [held_by(case, holder, None, None) for holder in telling if not holder.is_opaque and holder.is_users]
     if visible >= _EXPLAINED_SHARE * rate.value:
         return _amplified(case, _with_sites(case, telling, rate, visible))
 
     owners = [holder for holder in telling if holder.is_opaque or not holder.is_users]
     owners = owners or [holder for holder in growing if holder.is_opaque and holder.is_users]
     if owners and not _has_unseen_objects(case, growing):
-        owner = _held(case, owners[0], rate, case.best_site())
+        owner = held_by(case, owners[0], rate, case.best_site())
         note = (
             f"The heap shows {visible / rate.value:.0%} of the growth. "
             "The rest is native memory that grows in step with these objects."
         )
         owner = replace(owner, layer="native", notes=(note, *owner.notes))
-        others = [_held(case, holder, None, None) for holder in telling if holder not in owners]
+        others = [held_by(case, holder, None, None) for holder in telling if holder not in owners]
         return _amplified(case, [owner, *others])
+    if _is_faint(case):
+        return [held_by(case, holder, None, None) for holder in telling if holder.is_users]
     rest = rate.scaled(1 - visible / rate.value)
-    return _amplified(case, [_unowned(case, rest), *(_held(case, holder, None, None) for holder in telling)])
+    return _amplified(case, [_unowned(case, rest), *(held_by(case, holder, None, None) for holder in telling)])
 
 
 def is_garbage(case: Case) -> bool:
@@ -57,6 +60,14 @@ def is_garbage(case: Case) -> bool:
         return False
     reachable = sum(holder.bytes_per_second for holder in case.holders if holder.still_growing)
     return garbage.bytes_per_second >= max(_GARBAGE_SHARE * rate.value, reachable)
+
+
+def _is_faint(case: Case) -> bool:
+    """Between steps the meters show even the interpreter's free lists filling. So little counts only with a holder."""
+    curves = case.curves
+    least_native = 2 * LEAST_NATIVE_BYTES / QUIETER_BETWEEN_STEPS
+    is_clear = (curves.native.rises and curves.native.gain >= least_native) or curves.resident.rises
+    return curves.is_between_steps and not is_clear and not (curves.blocks.rises and curves.blocks.gain >= LEAST_BLOCKS)
 
 
 def _share(case: Case, holder: Holder, rate: Rate) -> float:
@@ -81,7 +92,7 @@ def _with_sites(case: Case, holders: list[Holder], rate: Rate, visible: float) -
             site = case.best_site()
         elif site and not 1 / _SITE_SHARE_SLACK <= site.share / share <= _SITE_SHARE_SLACK:
             site = None
-        findings.append(_held(case, holder, rate.scaled(share), site))
+        findings.append(held_by(case, holder, rate.scaled(share), site))
     is_backlog = any(finding.kind == "backlog" for finding in findings)
     # Tasks that wait their turn are held both by the queue and by whoever started them.
     return [replace(f, kind="backlog") if is_backlog and _is_work(f.held) else f for f in findings]
@@ -91,7 +102,7 @@ def _is_work(held: str | None) -> bool:
     return any(name in (held or "") for name in _WORK_TYPES)
 
 
-def _held(case: Case, holder: Holder, rate: Rate | None, site: Site | None) -> Finding:
+def held_by(case: Case, holder: Holder, rate: Rate | None, site: Site | None) -> Finding:
     fact = knowledge.about("holder", f"{holder.expression} {' '.join(holder.types)}")
     notes = (fact.advice,) if fact and fact.advice else ()
     kind: Verdict = "leak"

@@ -16,7 +16,7 @@ _LEAST_BYTES_WITHOUT_ITEMS = 64_000
 _MOST_EXTRA_STEPS = 3
 _MOST_TYPES = 3
 _MOST_STEPS = 64
-_CACHES = ("functools._lru_cache_wrapper",)
+_SEALED = ("functools._lru_cache_wrapper", "_queue.SimpleQueue")  # Their insides have no names.
 _PLAIN_TYPES = frozenset(
     {"dict", "list", "tuple", "set", "frozenset", "str", "bytes", "bytearray", "int", "float", "cell", "method"}
     | {"collections.deque", "collections.OrderedDict", "collections.defaultdict", "numpy.ndarray"}
@@ -28,6 +28,8 @@ class Holder:
     """A place where objects piled up, over the last run of snapshots in which they did."""
 
     expression: str
+    container: str
+    """The expression up to the container itself."""
     types: tuple[str, ...]
     seconds: float
     bytes_gained: float
@@ -36,6 +38,8 @@ class Holder:
     total_bytes: float
     still_growing: bool
     snapshots: int
+    last_pace: float
+    """Between the last two of them, as a share of the pace over all."""
     limit_items: int | None
     limit_bytes: float | None
     is_served: bool
@@ -55,11 +59,11 @@ class Holder:
         return self.items_gained / self.seconds
 
 
-def find(snapshots: Sequence[Snapshot]) -> list[Holder]:
+def find(snapshots: Sequence[Snapshot], is_trial: bool = False) -> list[Holder]:
     """Return the holders, those that gained the most bytes first."""
     if len(snapshots) < 2 or snapshots[0].seconds == snapshots[-1].seconds:
         return []
-    growth = _Growth(snapshots)
+    growth = _Growth(snapshots, is_trial)
     roots = [index for index, node in enumerate(growth.nodes) if node.root not in ("", "garbage")]
     holders = [holder for root in roots if growth.grows(root) for holder in growth.holders_under(root, 0)]
     return _merge_insides(sorted(holders, key=lambda holder: -holder.bytes_per_second))
@@ -102,7 +106,8 @@ def _counterparts(new: Sequence[HeapNode], old: Sequence[HeapNode]) -> list[Heap
 class _Growth:
     """The paths of the last snapshot, and what each held in the earlier ones."""
 
-    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
+    def __init__(self, snapshots: Sequence[Snapshot], is_trial: bool) -> None:
+        self._is_trial = is_trial
         self.nodes = snapshots[-1].nodes
         self._times = [snapshot.seconds for snapshot in snapshots]
         self._children: list[list[int]] = [[] for _ in self.nodes]
@@ -135,7 +140,7 @@ class _Growth:
         node = self.nodes[index]
         own = self._bytes(index)
         whole_gain = own[-1] - min(own)
-        if not self._multiplies(index) and node.type_name not in _CACHES and depth < _MOST_STEPS:
+        if not self._multiplies(index) and node.type_name not in _SEALED and depth < _MOST_STEPS:
             for child in self._children[index]:
                 if self.grows(child) and not self._multiplies(child):
                     own = [total - part for total, part in zip(own, self._bytes(child), strict=True)]
@@ -166,13 +171,17 @@ class _Growth:
         items = gained(index, "items")
         if node.root or items <= 0:
             items = max(gained(member, "members") for member in (index, *crowds))
-        contents = [self.nodes[i].type_name for i in [index] * (self._multiplies(index) or not below) + below + crowds]
+        contents = [
+            f"{self.nodes[i].type_name} {self.nodes[i].detail}".strip()
+            for i in [index] * (self._multiplies(index) or not below) + below + crowds
+        ]
         limit = node.limit or (self.nodes[node.parent].limit if node.parent >= 0 else None)
         limit = limit if limit and items > 0 and node.items <= limit else None
         heads = self._series(index, "oldest")[first : last + 1]
         path = self._path(index)
         return Holder(
-            expression=self._express(path, below if node.type_name not in _CACHES else []),
+            expression=self._express(path, [] if node.type_name in _SEALED else below),
+            container=self._express(path, []),
             types=_telling(contents),
             seconds=self._times[last] - self._times[first] or 1.0,
             bytes_gained=gain,
@@ -181,12 +190,18 @@ class _Growth:
             total_bytes=node.total_bytes,
             still_growing=last == len(self._times) - 1,
             snapshots=last - first + 1,
+            last_pace=self._pace(index, last - 1, last) / (self._pace(index, first, last) or 1.0),
             limit_items=limit,
             limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
             is_served=all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2],
             is_opaque=not _PLAIN_TYPES.issuperset(contents) or not all(self.nodes[step].label for step in path),
             is_users=self.nodes[path[0]].root in ("module", "frame"),
             is_thread_local=self.nodes[path[0]].root.endswith("frame") and self._multiplies(path[0]),
+        )
+
+    def _pace(self, index: int, first: int, last: int) -> float:
+        return (self._totals[last][index] - self._totals[first][index]) / (
+            self._times[last] - self._times[first] or 1.0
         )
 
     def _heaviest_line(self, index: int, first: int, last: int) -> list[int]:
@@ -212,17 +227,13 @@ class _Growth:
     def _express(self, path: list[int], below: list[int]) -> str:
         root, *steps = (self.nodes[index] for index in path)
         text = f"{NATIVE_CODE} → <{root.type_name}>" if root.root == "native" else root.label
-        for node in steps:
-            # A lone suspended coroutine or generator is a better start than the event loop's insides.
-            if node.members == 1 and node.label.count(" → ") == 2:
-                text = node.label.removeprefix(" → ")
-            else:
-                text += node.label or f" → <{node.type_name}>"
+        text += "".join(node.label or f" → <{node.type_name}>" for node in steps)
         for index in below[:_MOST_EXTRA_STEPS]:
             if not self.nodes[index].label:
                 break
             text += self.nodes[index].label
         text = text.replace(".cell_contents", "")
+        text = re.sub(r"^__main__\.(?=st(ate|ep)\b)", "", text) if self._is_trial else text
         return re.sub(r"((?:[.\[][^.\[]+){1,3}?)\1{2,}", r"\1…", text)
 
 

@@ -2,17 +2,15 @@
 
 from dataclasses import replace
 
-from stanch.analysis import calm, growth, piles
-from stanch.analysis.case import Case
+from stanch.analysis import calm, device, growth, piles, routes
+from stanch.analysis.case import Case, can_judge
 from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_BYTES
 from stanch.analysis.phases import working_phase
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Verdict
 from stanch.model.records import History, Recording
 from stanch.trend import envelope
-from stanch.trend.shape import FEWEST_POINTS
 
-LEAST_SECONDS = 1.0
 _LEAST_CALM_SECONDS = 2.0
 _LEAST_CHILD_SHARE = 0.2  # A child that ends sooner takes its memory with it.
 _MOST_FINDINGS = 8
@@ -23,10 +21,12 @@ _ALLOCATOR_WEIGHT = 0.1  # Free heap is mostly the wake of some other finding.
 def diagnose(recording: Recording) -> Diagnosis:
     run = recording.run
     histories = [history for history in recording.histories if history.samples]
-    seconds = max((history.samples[-1].seconds for history in histories), default=0.0)
+    ends = [history.samples[index].seconds for history in histories if history.process.is_root for index in (0, -1)]
+    seconds = max(ends, default=0.0) - min(ends, default=0.0)
     cases = [Case(history) for history in histories if _can_be_judged(history, seconds)]
-    judged = [(finding, case) for case in cases for finding in _findings(case)]
+    judged = [(finding, case) for case in cases for finding in findings_of(case) if not _is_trifle(finding)]
     findings = sorted(_group([finding for finding, _ in judged]), key=lambda f: _rank(f, seconds))[:_MOST_FINDINGS]
+    findings = device.with_failures(findings, histories)
     verdict, advice = _decide(findings, cases)
     main = next((case for finding, case in judged if finding.pids[0] in findings[0].pids), None)
     main = main or max(cases, key=lambda case: case.curves.resident.level or 0, default=None)
@@ -53,16 +53,19 @@ def diagnose(recording: Recording) -> Diagnosis:
 
 
 def _can_be_judged(history: History, run_seconds: float) -> bool:
-    phase = working_phase(history.samples)
-    if len(phase) < FEWEST_POINTS or phase[-1].seconds - phase[0].seconds < LEAST_SECONDS:
-        return False
-    first, last = history.samples[0].seconds, history.samples[-1].seconds
-    return history.process.is_root or last - first >= min(_LEAST_CHILD_SHARE * run_seconds, 60.0)
+    lifetime = history.samples[-1].seconds - history.samples[0].seconds
+    return (history.process.is_root or lifetime >= min(_LEAST_CHILD_SHARE * run_seconds, 60.0)) and can_judge(history)
 
 
-def _findings(case: Case) -> list[Finding]:
+def findings_of(case: Case) -> list[Finding]:
     piled = piles.find(case)
-    return piled + growth.find(case, piled) + calm.find(case)
+    return routes.name(case, piled + device.find(case) + growth.find(case, piled) + calm.find(case))
+
+
+def _is_trifle(finding: Finding) -> bool:
+    return (
+        finding.kind == "bounded" and finding.level_bytes is not None and finding.level_bytes < calm.LEAST_BOUNDED_BYTES
+    )
 
 
 def _group(findings: list[Finding]) -> list[Finding]:
@@ -106,7 +109,7 @@ def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | 
         return "inconclusive", "Memory was still growing, but more and more slowly. Run at least three times as long."
     if findings:
         return findings[0].kind, None
-    if not any(case.curves.seconds >= _LEAST_CALM_SECONDS for case in cases):
+    if not any(case.curves.seconds >= _LEAST_CALM_SECONDS or case.curves.is_between_steps for case in cases):
         return "inconclusive", "The program did too little after its start-up. Keep it at work for ten seconds or more."
     return "steady", None
 

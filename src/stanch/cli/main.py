@@ -7,6 +7,7 @@ from pathlib import Path
 
 import stanch
 from stanch.model.errors import StanchError
+from stanch.model.sizes import parse_size
 
 ERROR_STATUS = 2
 
@@ -21,6 +22,22 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"stanch: {printable(str(error))}", file=sys.stderr)
         return ERROR_STATUS
     return status
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,6 +58,14 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--step", metavar="MODULE:FUNCTION", help="count each call of this function as a step")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     run.add_argument("target", nargs=argparse.REMAINDER, help="a script or a command, and its arguments")
+
+    check = command("check", "find a workload's leak, its trigger and its fixes in controlled trials")
+    check.add_argument("--inputs", type=Path, metavar="FILE", help="lines of text, or JSON Lines in a .jsonl file")
+    check.add_argument(
+        "--max-seconds", type=_seconds, default=45.0, metavar="N", help="for a trial, and for one step (45)"
+    )
+    check.add_argument("--max-memory", type=_size, default="2GB", metavar="SIZE", help="a trial's growth (2GB)")
+    check.add_argument("workload", type=Path, metavar="WORKLOAD.py", help="defines step(state, x)")
 
     report = command("report", "diagnose recordings again", records=False)
     report.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")

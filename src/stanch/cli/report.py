@@ -5,8 +5,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from stanch.analysis.verdict import diagnose
+from stanch.analysis.experiments import diagnose
 from stanch.cli.outputs import Outputs
+from stanch.model.errors import StanchError
 from stanch.model.records import Recording
 from stanch.recording.reader import read
 
@@ -23,6 +24,8 @@ def _combine(recordings: dict[Path, Recording]) -> Recording:
     first, *others = recordings.values()
     if not others:
         return first
+    if any(recording.run.trials for recording in recordings.values()):
+        raise StanchError("a recording of `stanch check` is reported on its own")
     histories = [
         replace(history, process=replace(history.process, name=f"{history.process.name} in {path}"))
         for path, recording in recordings.items()

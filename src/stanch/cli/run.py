@@ -12,6 +12,7 @@ from stanch.model.diagnosis import ALARMS
 from stanch.model.errors import StanchError
 from stanch.recording.writer import Writer
 from stanch.supervisor import signals, target
+from stanch.supervisor.investigator import Depth
 from stanch.supervisor.tree import Supervisor
 
 _FIRST_LOOK_SECONDS = 8.0
@@ -31,14 +32,14 @@ def main(options: argparse.Namespace) -> int:
     outputs = Outputs(options)
     writer = outputs.start_recording(program.name)
     relay = signals.Relay()
-    supervisor = Supervisor(writer)
+    supervisor = Supervisor(writer, Depth())
     ended = threading.Event()
-    status = None
     try:
         process = subprocess.Popen(program.command, env=supervisor.environment(options.step), close_fds=False)
         supervisor.start(process.pid)
         threading.Thread(target=_announce_leak, args=(writer, ended), daemon=True).start()
         status = relay.wait(process)
+        supervisor.note_exit(status)
     except OSError as error:
         writer.close()
         outputs.discard_recording()
@@ -46,7 +47,8 @@ def main(options: argparse.Namespace) -> int:
     finally:
         ended.set()
         relay.close(supervisor.evidence.abandon)
-        supervisor.finish(status)
+        supervisor.finish()
+        writer.close()
 
     from stanch.analysis.verdict import diagnose
 

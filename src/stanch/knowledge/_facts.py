@@ -17,3 +17,23 @@ class Fact:
 
     def matches(self, text: str) -> bool:
         return re.search(self.pattern, text) is not None
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A remedy to try. In its texts, `{target}` is the pattern's group of that name and `{every}` the period."""
+
+    pattern: str
+    """Searched in the evidence: lines of "kind:", "layer:", "holder:", "held:", "site:", "also:" and "emptied:"."""
+    summary: str = ""
+    settings: tuple[tuple[str, str], ...] = ()
+    """Environment variables, in place of code."""
+    prelude: str = ""
+    before: str = ""
+    within: str = ""
+    """A context manager to run the step in."""
+    after: str = ""
+    times: int = 0
+    """How often in a trial `after` runs, if not after each step."""
+    is_general: bool = False
+    """It is tried after the fixes that belong to the library at fault."""

@@ -1,4 +1,4 @@
-from stanch.knowledge._facts import Fact
+from stanch.knowledge._facts import Fact, Fix
 
 FACTS = (
     Fact(
@@ -6,5 +6,15 @@ FACTS = (
         r"jax/_src/(compiler|interpreters|pjit)|xla::",
         "executables that jax has compiled",
         "jax compiles, and keeps, an executable per input shape. Pad inputs to a few shapes.",
+    ),
+)
+
+FIXES = (
+    Fix(
+        r"^(held|holder|site): .*\bjax\b",
+        "jax.clear_caches() {every}",
+        prelude="import jax",
+        after="jax.clear_caches()",
+        times=6,
     ),
 )

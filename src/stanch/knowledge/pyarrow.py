@@ -1,4 +1,4 @@
-from stanch.knowledge._facts import Fact
+from stanch.knowledge._facts import Fact, Fix
 
 FACTS = (
     Fact(
@@ -7,5 +7,16 @@ FACTS = (
         "pyarrow's memory pool (mimalloc or jemalloc)",
         "ARROW_DEFAULT_MEMORY_POOL=system makes Arrow use malloc instead.",
         kind="allocator",
+    ),
+)
+
+FIXES = (
+    Fix(r"^(holder|also): pyarrow's memory pool", settings=(("ARROW_DEFAULT_MEMORY_POOL", "system"),)),
+    Fix(
+        r"^(holder|also): pyarrow's memory pool",
+        "release_unused() on pyarrow's pool {every}",
+        prelude="import pyarrow",
+        after="pyarrow.default_memory_pool().release_unused()",
+        times=20,
     ),
 )

@@ -5,6 +5,7 @@ from typing import Literal
 
 Verdict = Literal["leak", "backlog", "garbage", "bounded", "allocator", "steady", "inconclusive"]
 Layer = Literal["python", "native", "device", "threads", "descriptors"]
+Trigger = Literal["every-step", "new-values", "new-shapes", "some-inputs", "errors", "new-threads", "reloads"]
 SiteEvidence = Literal["allocated", "started", "running"]
 
 ALARMS: tuple[Verdict, ...] = ("leak", "backlog")
@@ -26,6 +27,7 @@ class Finding:
     count_per_second: float | None = None
     seconds_to_descriptor_limit: float | None = None
     released_share: float | None = None
+    route: str | None = None
     process: str = ""
     pids: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
@@ -47,7 +49,7 @@ class Diagnosis:
     program: str
     seconds: float
     findings: tuple[Finding, ...] = ()
-    trigger: str | None = None
+    trigger: Trigger | None = None
     trigger_detail: str | None = None
     remedies: tuple[Remedy, ...] = ()
     steps: int | None = None
@@ -62,3 +64,13 @@ class Diagnosis:
     curve_bytes: tuple[float, ...] = ()
     advice: str | None = None
     unseen: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a trial is doing now."""
+
+    title: str
+    steps: int
+    is_growing: bool = False
+    bytes_per_step: float | None = None

@@ -1,5 +1,11 @@
 """The name of every meter. A meter that cannot be read is absent from a sample, never zero."""
 
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 # Read from outside the process.
 CPU_SECONDS = "cpu_seconds"
 RESIDENT_BYTES = "resident_bytes"
@@ -30,9 +36,35 @@ PROBE_CPU_SECONDS = "probe_cpu_seconds"
 POOL_PREFIX = "pool_bytes:"
 """Followed by a library's name: the bytes in use in a pool that bypasses malloc."""
 
+# Each is followed by a device's name. Live bytes are part of the reserved ones, and those of the process's.
+DEVICE_LIVE_PREFIX = "device_live_bytes:"
+DEVICE_RESERVED_PREFIX = "device_reserved_bytes:"
+DEVICE_PROCESS_PREFIX = "device_process_bytes:"
+DEVICE_COUNTER_PREFIX = "device_counter_bytes:"
+"""Windows' count of the process's bytes, which can rise without a leak."""
+DEVICE_FREE_PREFIX = "device_free_bytes:"
+DEVICE_FAILURES = "device_failures"
+"""How many allocations have run out of device memory."""
+DEVICE_FAILED_BYTES = "device_failed_bytes"
+
+# Counted by a middleware. Each is followed by a route.
+ROUTE_DONE_PREFIX = "route_done:"
+ROUTE_ACTIVE_PREFIX = "route_active:"
+
+# Set by a trial.
+STEP_SECONDS = "step_seconds"
+"""The time spent in steps so far. A sample that has it was taken between two steps."""
+INPUT = "input"
+RAISED = "raised"
+
 # Set by the supervisor.
 DISTURBED = "disturbed"
 """Present on a sample that stanch's own work has moved."""
 
 BYTES_PER_BLOCK = 32
 """The smallest ordinary Python object, so that blocks turned into bytes give a lower bound."""
+
+
+def total(values: Mapping[str, float], prefix: str) -> float | None:
+    found = [value for name, value in values.items() if name.startswith(prefix)]
+    return sum(found) if found else None

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+Condition = Literal["baseline", "long", "reference", "repeats", "old-shapes", "new-threads", "reloads", "remedy"]
+Ending = Literal["enough", "time", "memory", "hung", "crashed", "failed"]
+
 
 class Frame(NamedTuple):
     file: str
@@ -40,6 +43,10 @@ class HeapNode(NamedTuple):
     """The most entries that a lone container will keep."""
     oldest: int
     """A lone queue's first entry's address, which changes while the queue is served. Otherwise 0."""
+    device_bytes: int
+    """Like `total_bytes`, for the memory on devices."""
+    detail: str
+    """For tensors on a device, the first one's dtype, shape and device."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +69,10 @@ class Stack:
 
 @dataclass(frozen=True)
 class Stacks:
-    """Where memory was `allocated` and stayed, where `threads` or `descriptors` that stayed were started,
+    """Where memory was `allocated` and stayed (also on a `device`), where `threads` or `descriptors` that stayed were started,
     or, as the weakest evidence, where the program was `running` when its memory rose."""
 
-    kind: Literal["allocated", "threads", "descriptors", "running"]
+    kind: Literal["allocated", "device", "threads", "descriptors", "running"]
     seconds: float
     duration_seconds: float
     stacks: tuple[Stack, ...]
@@ -77,6 +84,7 @@ class Process:
     name: str
     """The script, module or executable, without arguments."""
     is_root: bool
+    trial: int | None = None
     forked: bool = False
     probed: bool = False
     descriptor_limit: int | None = None
@@ -95,6 +103,34 @@ class History:
 
 
 @dataclass(frozen=True)
+class Release:
+    """How far each meter fell when a trial let go of something."""
+
+    action: Literal["collect", "empty", "drop"]
+    expression: str
+    freed: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Trial:
+    condition: Condition
+    summary: str = ""
+    change: str = ""
+    ending: Ending | None = None
+    error: str | None = None
+    """An exception's type."""
+    exit_status: int | None = None
+    stuck_at: Frame | None = None
+    steps: int = 0
+    failures: int = 0
+    inputs_ran_out_at: int | None = None
+    distinct_inputs: int = 0
+    distinct_shapes: int = 0
+    results_changed: bool | None = None
+    releases: tuple[Release, ...] = ()
+
+
+@dataclass(frozen=True)
 class Run:
     program: str
     limit_bytes: int | None = None
@@ -102,6 +138,7 @@ class Run:
     exit_status: int | None = None
     """Negative for a signal. `None` while the program runs, or if stanch was killed first."""
     out_of_memory: bool = False
+    trials: tuple[Trial, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ SNAPSHOT = "snapshot"
 OPEN_WINDOW = "open_window"
 CLOSE_WINDOW = "close_window"
 ORIGINS = "origins"
+DEVICE_WINDOW = "device_window"
+ORDER = "order"
 
 _MARSHAL_VERSION = 4  # The newest that CPython 3.10 reads: the two ends may be different Pythons.
 

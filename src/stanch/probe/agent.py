@@ -7,13 +7,22 @@ import atexit
 import ctypes
 import os
 import sys
-import threading  # noqa: F401 (it takes whichever thread imports it first for the main one, and memray imports it)
-from _thread import get_ident, start_new_thread
+from _thread import start_new_thread
 from time import sleep
 
 from stanch.model import wire
-from stanch.probe import UnavailableError, describe_failure, fork_warning, native, origins, snapshot, window
-from stanch.probe.channel import Channel
+from stanch.probe import (
+    UnavailableError,
+    adapters,
+    describe_failure,
+    fork_warning,
+    mailbox,
+    native,
+    origins,
+    snapshot,
+    window,
+)
+from stanch.probe.channel import Channel, DescriptorLostError
 from stanch.probe.sampler import Sampler
 from stanch.probe.steps import StepCounter
 
@@ -21,32 +30,39 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from stanch.probe.sampler import Steps
+
 _CONNECT_DELAY_SECONDS = 0.1  # A child that is gone sooner costs the supervisor nothing.
 _CONNECTIONS = 3  # A program may close the probe's descriptor along with its own, as daemons do.
 
+on_disconnect: list[Callable[[], None]] = []
+_agents: set[Agent] = set()
+
 
 class Agent:
-    def __init__(self, address: str, step: str | None) -> None:
+    """Serves one supervisor, in this process and its forks, until that hangs up."""
+
+    def __init__(self, address: str, steps: Steps | None = None) -> None:
         self._address = address
-        self._steps = StepCounter(step) if step else None
+        self._steps = steps
         self._channel: Channel | None = None
 
-    def start(self, forked: bool = False) -> None:
+    def start(self, delay_seconds: float = 0.0, forked: bool = False) -> None:
         """Start a thread that `threading` does not list and that no signal is delivered to."""
-        self._main_thread = get_ident()
+        _agents.add(self)
         if sys.platform == "win32":
-            start_new_thread(self._run, (forked,))
+            start_new_thread(self._run, (delay_seconds, forked))
             return
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
-            start_new_thread(self._run, (forked,))
+            start_new_thread(self._run, (delay_seconds, forked))
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def restart_in_child(self) -> None:
         self._disconnect()
         try:
-            self.start(forked=True)
+            self.start(_CONNECT_DELAY_SECONDS, forked=True)
         except RuntimeError:
             return  # No thread to be had: the child is metered from outside.
 
@@ -55,25 +71,34 @@ class Agent:
         if channel:
             channel.close()
 
-    def _run(self, forked: bool) -> None:
+    def _run(self, delay_seconds: float, forked: bool) -> None:
         _hide_from_tracers()
         for _ in range(_CONNECTIONS):
             try:
-                sleep(_CONNECT_DELAY_SECONDS)
+                sleep(delay_seconds)
                 self._channel = Channel(self._address)
                 self._channel.send(wire.encode((os.getpid(), forked)))
                 self._serve(self._channel)
-            except BaseException:
+            except BaseException as error:
                 window.close()
+                adapters.close_device_window()
                 self._disconnect()
+                if not isinstance(error, DescriptorLostError):
+                    break
+        _agents.discard(self)
+        for callback in on_disconnect:
+            callback()
+        snapshot.end_copies()
 
     def _serve(self, channel: Channel) -> None:
         handlers: dict[str, Callable[..., object]] = {
-            wire.SAMPLE: Sampler(self._main_thread, self._steps).sample,
+            wire.SAMPLE: Sampler(self._steps).sample,
             wire.SNAPSHOT: snapshot.take,
             wire.OPEN_WINDOW: window.open,
             wire.CLOSE_WINDOW: window.close,
             wire.ORIGINS: origins.report,
+            wire.DEVICE_WINDOW: adapters.switch_device_window,
+            wire.ORDER: mailbox.deliver,
         }
         while True:
             request, *arguments = wire.decode(channel.receive())
@@ -85,6 +110,8 @@ class Agent:
                 answer = wire.encode((None, str(error)))
             except Exception as error:
                 answer = wire.encode((None, describe_failure(error)))
+            if request == wire.SNAPSHOT:
+                adapters.note_snapshot()
             channel.send(answer)
 
 
@@ -94,10 +121,22 @@ def _hide_from_tracers() -> None:
         native.interpreter("PyThreadState_EnterTracing", None, ctypes.c_void_p)(native.current_thread_state())
 
 
-def start() -> None:
-    agent = Agent(os.environ[wire.ADDRESS_VARIABLE], os.environ.get(wire.STEP_VARIABLE))
-    atexit.register(window.close_for_good)
-    if sys.platform != "win32":
-        os.register_at_fork(before=window.suspend, after_in_parent=window.resume, after_in_child=window.reset)
-        os.register_at_fork(before=fork_warning.silence, after_in_child=agent.restart_in_child)
-    agent.start()
+def _restart_in_child() -> None:
+    for agent in list(_agents):
+        agent.restart_in_child()
+
+
+def _silence_fork_warning() -> None:
+    fork_warning.silence(len(_agents))
+
+
+def start_from_environment() -> None:
+    step = os.environ.get(wire.STEP_VARIABLE)
+    Agent(os.environ[wire.ADDRESS_VARIABLE], StepCounter(step) if step else None).start(_CONNECT_DELAY_SECONDS)
+
+
+atexit.register(window.close_for_good)
+if sys.platform != "win32":
+    os.register_at_fork(before=window.suspend, after_in_parent=window.resume, after_in_child=window.reset)
+    os.register_at_fork(before=_silence_fork_warning, after_in_child=_restart_in_child)
+    os.register_at_fork(after_in_child=adapters.note_fork)

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import sys
 
+
+class DescriptorLostError(OSError):
+    """The program has closed the probe's descriptor."""
+
+
 if sys.platform == "win32":
     import _winapi
 
@@ -50,9 +55,12 @@ else:
 
         def _own(self) -> int:
             """A daemon closes every descriptor, and may then get this number for a file of its own."""
-            if fstat(self._descriptor)[1:3] != self._identity:
-                raise ConnectionAbortedError
-            return self._descriptor
+            try:
+                if fstat(self._descriptor)[1:3] == self._identity:
+                    return self._descriptor
+            except OSError:
+                pass
+            raise DescriptorLostError
 
         def _read(self, size: int) -> bytes:
             data = b""

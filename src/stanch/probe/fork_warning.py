@@ -21,7 +21,6 @@ class _ForkMessage:
 
 
 _FILTER = ("ignore", _ForkMessage(), DeprecationWarning, None, 0)
-_FORKER_AND_PROBE = 2
 
 
 def _filters() -> Any:
@@ -35,9 +34,9 @@ def _threads() -> int:
         return len(sys._current_frames())
 
 
-def silence() -> None:
+def silence(probe_threads: int) -> None:
     restore()
-    if sys.version_info >= (3, 12) and _threads() <= _FORKER_AND_PROBE:
+    if sys.version_info >= (3, 12) and probe_threads and _threads() <= 1 + probe_threads:
         _filters().insert(0, _FILTER)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import sys
+from threading import main_thread  # The first thread to import this becomes the main one: it must not be ours.
 from time import monotonic, thread_time
 
 from stanch.model import meters
@@ -12,10 +13,13 @@ from stanch.probe import adapters, frames, native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
 
     from stanch.probe.frames import RawFrame
-    from stanch.probe.steps import StepCounter
+
+    Steps = Callable[[], dict[str, float]]
+    """Returns the meters that count the work."""
 
 _BUSY_SECONDS = 3.0  # Long enough for each of many threads to get its turn at the GIL.
 _WAITING_FUNCTIONS = frozenset({"wait", "get", "select", "poll", "accept", "_worker", "_wait_for_tstate_lock", "join"})
@@ -30,8 +34,7 @@ _mallinfo2 = native.system("mallinfo2", _MallocInfo)
 
 
 class Sampler:
-    def __init__(self, main_thread: int, steps: StepCounter | None) -> None:
-        self._main_thread = main_thread
+    def __init__(self, steps: Steps | None) -> None:
         self._steps = steps
         self._places: dict[int, tuple[int, float]] = {}
 
@@ -53,8 +56,8 @@ class Sampler:
             meters.MODULES: len(sys.modules),
             meters.COLLECTED_OBJECTS: sum([generation["collected"] for generation in gc.get_stats()]),
         }
-        if self._steps and (steps := self._steps.read()) is not None:
-            values[meters.STEPS] = steps
+        if self._steps:
+            values.update(self._steps())
         if blocks := sys.getallocatedblocks():  # Zero under PYTHONMALLOC=malloc.
             values[meters.PYTHON_BLOCKS] = blocks
         values.update(adapters.read_meters())
@@ -66,7 +69,7 @@ class Sampler:
 
     def _read_threads(self) -> tuple[dict[str, float], tuple[RawFrame, ...], tuple[RawFrame, ...]]:
         innermost = frames.of_threads()
-        main = frames.describe(innermost.pop(self._main_thread, None))
+        main = frames.describe(innermost.pop(main_thread().ident or 0, None))
         busy = self._busy(innermost)
         return {meters.BUSY_THREADS: len(busy)}, main, frames.describe(busy[-1]) if busy else ()
 

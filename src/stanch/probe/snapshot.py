@@ -8,7 +8,7 @@ import os
 import sys
 
 from stanch.model import wire
-from stanch.probe import UnavailableError, describe_failure, native
+from stanch.probe import UnavailableError, describe_failure, native, tools
 from stanch.probe.heap.capture import capture
 from stanch.probe.pause import Pause
 
@@ -18,7 +18,7 @@ _CLONE_CALLS = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120, "s
 _CLONE = _CLONE_CALLS.get(os.uname().machine) if sys.platform == "linux" and native.POINTER_BYTES == 8 else None
 _CLOSE_RANGE = 436
 _WAIT_FOR_CLONES = -0x80000000
-_SIGALRM, _SIG_UNBLOCK = 14, 1
+_SIGKILL, _SIGALRM, _SIG_UNBLOCK = 9, 14, 1
 _CRASH_SIGNALS = (4, 6, 7, 8, 11)
 _RLIMIT_CORE = 4
 _NICENESS = 5
@@ -39,6 +39,8 @@ def take(path: str, deadline_seconds: int) -> tuple[int | None, float]:
     if _CLONE:
         most_descriptors = os.sysconf("SC_OPEN_MAX")
         with Pause(_CLONE_SECONDS) as pause:
+            if tools.memray_is_tracking():
+                raise UnavailableError("memray is tracking the program, and a copy would write into its capture")
             pid = _libc["syscall"](*map(ctypes.c_long, (_CLONE, 0, 0, 0, 0, 0)))
             if pid == 0:
                 _be_the_copy(os.fsencode(path), deadline_seconds, most_descriptors)
@@ -56,6 +58,17 @@ def reap() -> None:
             ended = pid
         if ended:
             _copies.remove(pid)
+
+
+def end_copies() -> None:
+    while _copies:
+        pid = _copies.pop()
+        try:
+            if not os.waitpid(pid, os.WNOHANG | _WAIT_FOR_CLONES)[0]:
+                os.kill(pid, _SIGKILL)
+                os.waitpid(pid, _WAIT_FOR_CLONES)
+        except OSError:
+            continue  # It is the copy of the process that this one was forked from.
 
 
 def _describe_heap(kept: list[object]) -> bytes:

@@ -6,6 +6,8 @@ import sys
 from os.path import basename
 from types import FunctionType
 
+from stanch.model import meters
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -31,11 +33,11 @@ class StepCounter:
         self.original: FunctionType | None = None
         self.calls = 0
 
-    def read(self) -> int | None:
-        """Return the calls so far, or `None` while the function does not exist."""
+    def __call__(self) -> dict[str, float]:
+        """Return the calls so far, once the function exists."""
         if self.original is None and (function := self._find()):
             self._install(function)
-        return self.calls if self.original else None
+        return {meters.STEPS: self.calls} if self.original else {}
 
     def _find(self) -> FunctionType | None:
         found: Any = sys.modules.get(self._module)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _tracemalloc
 import ctypes
 import sys
+import threading
 
 from stanch.probe import native
 from stanch.probe.pause import Pause
@@ -22,6 +23,9 @@ _STARTERS = (
     ("threading", "setprofile_all_threads"),
     ("tracemalloc", "start"),
     ("cProfile", "Profile.enable"),
+    # memray aborts the process if its descriptors are closed.
+    ("os", "closerange"),
+    ("os", "close"),
 )
 _THREAD_STATE_WORDS = 20  # `c_profileobj` is among the first words in every version.
 
@@ -34,9 +38,13 @@ def in_use() -> str | None:
             return name
     if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.PROFILER_ID):
         return "a profiler"
-    if getattr(sys.modules.get("threading"), "_profile_hook", None) or _any_thread_is_profiled():
+    if threading.getprofile() or _any_thread_is_profiled():
         return "a profiler"
     return None
+
+
+def memray_is_tracking() -> bool:
+    return getattr(threading.getprofile(), "__module__", None) == "memray._memray"
 
 
 def starts_unseen() -> bool:
@@ -70,13 +78,16 @@ def _any_thread_is_profiled() -> bool:
 class Guard:
     """Calls `give_way` just before the program imports or starts one of the tools."""
 
-    def __init__(self, give_way: Callable[[], object]) -> None:
+    def __init__(self, give_way: Callable[[], object], starters: tuple[tuple[str, str], ...] = _STARTERS) -> None:
+        self._starters = starters
+        self.descriptors: set[int] | None = None
+        """Those that may be memray's."""
         self._give_way = give_way
         self._replaced: list[tuple[Any, str, Any, Any]] = []
 
     def install(self) -> None:
         sys.meta_path = [self, *sys.meta_path]  # A new list: another thread may be halfway through the old one.
-        for module, path in _STARTERS:
+        for module, path in self._starters:
             *owners, name = path.split(".")
             owner = sys.modules.get(module)
             for part in owners:
@@ -103,8 +114,10 @@ class Guard:
 
     def _wrap(self, starter: Callable[..., object]) -> Callable[..., object]:
         def guarded(*arguments: object, **keywords: object) -> object:
-            # Each new thread installs memray's own hook this way.
-            if not any(getattr(argument, "__module__", None) == "memray._memray" for argument in arguments[:1]):
+            first = arguments[0] if arguments else None
+            is_memrays_hook = getattr(first, "__module__", None) == "memray._memray"  # Each new thread installs it.
+            is_programs = starter.__name__ == "close" and self.descriptors is not None and first not in self.descriptors
+            if not is_memrays_hook and not is_programs:
                 self._give_way()
             return starter(*arguments, **keywords)
 

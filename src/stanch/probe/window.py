@@ -26,11 +26,13 @@ def open(path: str, python_objects: bool) -> None:  # noqa: A001
     global _tracker
     with _lock:
         _refuse_if_unsafe()
+        _guard.descriptors, earlier = None, _descriptors()
         tracker = _make_tracker(path, python_objects and not tools.starts_unseen())
         _guard.install()
         try:
             _refuse_if_unsafe()
             _tracker = tracker.__enter__()
+            _guard.descriptors = _descriptors() - earlier
         except BaseException:
             _guard.remove()
             raise
@@ -67,6 +69,11 @@ def reset() -> None:
 
 
 _guard = tools.Guard(close)
+
+
+def _descriptors() -> set[int]:
+    numbers = map(int, os.listdir("/dev/fd")) if os.path.isdir("/dev/fd") else ()
+    return {number for number in numbers if os.path.exists(f"/dev/fd/{number}")}
 
 
 def _refuse_if_unsafe() -> None:

@@ -1,58 +1,91 @@
 """One screen, with the answer first."""
 
+import io
+from collections.abc import Iterator
 from typing import TextIO
 
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stanch.model.diagnosis import ALARMS, Diagnosis
+from stanch.model.diagnosis import ALARMS, Diagnosis, Remedy
 from stanch.reports import words
 
 _FULL_FINDINGS = 2
 _PIPE_WIDTH = 200  # A holder that is not wrapped can be searched for in a log.
-_PLAIN = str.maketrans({"→": "->", "⇄": "<->", "…": "...", "±": "+/-", "✓": "+", "✗": "x"})
 
 
 def show(diagnosis: Diagnosis, stream: TextIO, footer: str | None = None) -> None:
     console = Console(file=stream, width=None if stream.isatty() else _PIPE_WIDTH, highlight=False)
-    is_unicode = console.encoding.startswith("utf")
-
-    def text(value: str, style: str = "") -> Text:
-        value = words.printable(value)
-        return Text(
-            value if is_unicode else value.translate(_PLAIN).encode("ascii", "backslashreplace").decode(), style
-        )
-
-    def verdict(name: str) -> Text:
-        return text(name.upper(), "bold red" if name in ALARMS else "bold green" if name == "steady" else "bold yellow")
-
-    def rows(entries: list[tuple[str, list[str]]]) -> None:
-        table = Table.grid(padding=(0, 2))
-        table.add_column(style="dim", min_width=10, no_wrap=True)
-        table.add_column(overflow="fold")
-        for title, lines in entries:
-            table.add_row(title, Text("\n").join(text(line, "bold" * (title == "Held by")) for line in lines))
-        for line in console.render_lines(Padding(table, (0, 0, 0, 2)), pad=False):
-            row = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-            row.rstrip()
-            console.print(row)
-
-    sparkline = words.sparkline(diagnosis.curve_bytes) * is_unicode
     console.print()
-    console.print(verdict(diagnosis.verdict) + text(f"  {words.headline(diagnosis)}  {sparkline}".rstrip()))
-    if ending := words.ending(diagnosis):
-        console.print(text(ending))
-    for rank, finding in enumerate(diagnosis.findings):
-        console.print()
-        if rank or diagnosis.verdict == "inconclusive":
-            console.print(text("Also ") + verdict(finding.kind) + text("  " + words.amount(finding)))
-        entries = words.details(finding, diagnosis)
-        rows(entries if rank < _FULL_FINDINGS else [entry for entry in entries if entry[0] in ("Process", "Held by")])
-    if diagnosis.unseen:
-        console.print()
-        rows([("Not seen", list(diagnosis.unseen))])
+    for line in console.render_lines(screen(diagnosis, console.encoding), pad=False):
+        row = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        row.rstrip()
+        console.print(row)
     if footer:
         console.print()
-        console.print(text(footer, "dim"), soft_wrap=True)
+        console.print(_text(footer, console.encoding, "dim"), soft_wrap=True)
+
+
+def as_text(diagnosis: Diagnosis) -> str:
+    stream = io.StringIO()
+    show(diagnosis, stream)
+    return stream.getvalue().strip("\n")
+
+
+def screen(diagnosis: Diagnosis, encoding: str) -> Group:
+    return Group(*_parts(diagnosis, encoding))
+
+
+def _parts(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
+    sparkline = words.sparkline(diagnosis.curve_bytes) * encoding.startswith("utf")
+    yield _verdict(diagnosis.verdict) + _text(f"  {words.headline(diagnosis)}  {sparkline}", encoding)
+    if ending := words.ending(diagnosis):
+        yield _text(ending, encoding)
+    for rank, finding in enumerate(diagnosis.findings):
+        yield ""
+        if rank or diagnosis.verdict == "inconclusive":
+            yield Text("Also ") + _verdict(finding.kind) + _text("  " + words.amount(finding), encoding)
+        entries = words.details(finding, diagnosis)
+        yield _rows(
+            entries if rank < _FULL_FINDINGS else [e for e in entries if e[0] in ("Process", "Held by")], encoding
+        )
+    if diagnosis.remedies:
+        yield ""
+        yield from _remedies(diagnosis.remedies, encoding)
+    if diagnosis.unseen:
+        yield ""
+        yield _rows([("Not seen", list(diagnosis.unseen))], encoding)
+
+
+def _remedies(remedies: tuple[Remedy, ...], encoding: str) -> Iterator[RenderableType]:
+    table = Table.grid(padding=(0, 3))
+    table.add_row("Fixes tried", "per step", "speed", style="dim")
+    for remedy in remedies:
+        table.add_row(*(_text(cell, encoding, "green" * remedy.cured) for cell in words.remedy_cells(remedy)))
+    yield Padding(table, (0, 0, 0, 2))
+    best = remedies[0]
+    if best.cured and best.change != best.summary:
+        yield ""
+        yield Text("  The first, as it was added to the end of the workload:", "dim")
+        yield from (_text("    " + line, encoding) for line in best.change.splitlines())
+
+
+def _rows(entries: list[tuple[str, list[str]]], encoding: str) -> Padding:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", min_width=10, no_wrap=True)
+    table.add_column(overflow="fold")
+    for title, lines in entries:
+        table.add_row(title, Text("\n").join(_text(line, encoding, "bold" * (title == "Held by")) for line in lines))
+    return Padding(table, (0, 0, 0, 2))
+
+
+def _verdict(name: str) -> Text:
+    return Text.assemble(
+        (name.upper(), "bold red" if name in ALARMS else "bold green" if name == "steady" else "bold yellow")
+    )
+
+
+def _text(value: str, encoding: str, style: str = "") -> Text:
+    return Text(words.for_encoding(words.printable(value), encoding), style)

@@ -1,9 +1,10 @@
 """The sentences and figures that every report shares."""
 
-from stanch.model.diagnosis import ALARMS, Diagnosis, Finding
+from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Remedy
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LEAST_BAR_BYTES = 4e6  # A flat curve must not be stretched until its noise fills the height.
+_PLAIN = str.maketrans({"→": "->", "⇄": "<->", "…": "...", "±": "+/-", "✓": "+", "✗": "x"})
 _SITE_TITLES = {"allocated": "Made at", "started": "Started at", "running": "Running at"}
 
 
@@ -25,6 +26,14 @@ def duration(seconds: float) -> str:
 def printable(text: str) -> str:
     """Names come from the watched program, or from someone else's recording: they must not drive the terminal."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def for_encoding(text: str, encoding: str) -> str:
+    return (
+        text
+        if encoding.lower().startswith("utf")
+        else text.translate(_PLAIN).encode("ascii", "backslashreplace").decode()
+    )
 
 
 def sparkline(values: tuple[float, ...]) -> str:
@@ -81,21 +90,34 @@ def details(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, list[str]
     process = f"{finding.process} (pid {pids})" + (
         f", {len(finding.pids)} processes together" * (len(finding.pids) > 1)
     )
+    share, trigger, detail = finding.released_share, diagnosis.trigger, diagnosis.trigger_detail
+    is_first = finding is diagnosis.findings[0]
     rows = [
         ("Process", [process] if diagnosis.processes > 1 else []),
+        ("Route", [finding.route] if finding.route else []),
         ("Held by", [finding.holder or "unknown"]),
+        ("Proof", [f"releasing it freed {share:.0%} of the growth"] if share is not None else []),
         ("Piles up", [finding.held] if finding.held else []),
         (
             _SITE_TITLES[finding.site_evidence or "allocated"],
             [*finding.site[:1], *("→ " + f for f in finding.site[1:])],
         ),
+        ("Trigger", [f"{trigger.replace('-', ' ')}: {detail}" if trigger else detail] if detail and is_first else []),
         ("Note", list(finding.notes)),
     ]
     return [(title, lines) for title, lines in rows if lines]
 
 
+def remedy_cells(remedy: Remedy) -> tuple[str, str, str]:
+    title = f"{'✓' if remedy.cured else '✗'} {remedy.summary}" + (f" ({remedy.problem})" if remedy.problem else "")
+    per_step = "unknown" if remedy.bytes_per_step is None else size(remedy.bytes_per_step)
+    return title, per_step, "unknown" if remedy.speed is None else f"{remedy.speed:.2g}x"
+
+
 def ending(diagnosis: Diagnosis) -> str | None:
     if diagnosis.out_of_memory:
         return "The program was killed for running out of memory."
+    if diagnosis.advice and diagnosis.verdict != "inconclusive":
+        return diagnosis.advice
     status = diagnosis.exit_status
     return f"The program was ended by signal {-status}." if status and status < 0 else None

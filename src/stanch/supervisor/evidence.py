@@ -39,7 +39,7 @@ class Evidence:
 
     def __init__(self, folder: Path, limit: Limit) -> None:
         self._folder = folder
-        self._limit = limit
+        self.limit = limit
         self._numbers = itertools.count()
         self._jobs: list[threading.Thread] = []
         self._reading = threading.Lock()
@@ -88,13 +88,14 @@ class Evidence:
 
         self._start(collect)
 
-    def finish(self) -> None:
+    def wait(self) -> None:
+        """Wait for all that is on its way."""
         self._finishing.set()
         for job in self._jobs:
             job.join()
 
     def abandon(self) -> None:
-        """Make `finish` return soon, without what is still being collected."""
+        """Make `wait` return soon, without what is still being collected."""
         self._abandoned.set()
 
     def _start(self, work: Callable[[], None]) -> None:
@@ -103,7 +104,7 @@ class Evidence:
         self._jobs = [*filter(threading.Thread.is_alive, self._jobs), job]
 
     def _has_memory(self, needed_bytes: float) -> bool:
-        headroom = self._limit.headroom_bytes()
+        headroom = self.limit.headroom_bytes()
         return headroom is None or headroom >= needed_bytes
 
     def _await_copy(self, pid: int, path: Path) -> None:

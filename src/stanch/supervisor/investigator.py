@@ -1,6 +1,7 @@
 """Look deeper into one process, only where something grows, and less often the longer it does."""
 
 import contextlib
+import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,15 @@ _MOST_RUNNING_STACKS = 30
 
 
 @dataclass(frozen=True)
+class Depth:
+    """How many snapshots and allocation windows a process may get."""
+
+    snapshots: float = math.inf
+    windows: float = math.inf
+    sensitivity: float = 1.0
+
+
+@dataclass(frozen=True)
 class _Window:
     path: Path
     opened: float
@@ -43,19 +53,20 @@ class _Window:
 class Investigator:
     """Runs on its watcher's thread, but for the callbacks that `Evidence` calls."""
 
-    def __init__(self, watcher: "Watcher", evidence: Evidence, allow_windows: bool) -> None:
+    def __init__(self, watcher: "Watcher", evidence: Evidence, depth: Depth) -> None:
         self._watcher = watcher
         self._evidence = evidence
-        self._suspicion = Suspicion()
+        self._suspicion = Suspicion(depth.sensitivity)
         self._growing: set[str] = set()
         self._grew_at: float | None = None
 
-        self._snapshots = self._tooth_snapshots = self._failures = 0
+        self.snapshots = self._tooth_snapshots = self._failures = 0
         self._snapshot_at = 0.0
         self._gap_seconds = 0.0
         self._copies = 0
 
-        self._allow_windows = allow_windows
+        self._depth = depth
+        self._windows = 0
         self._window: _Window | None = None
         self._window_seconds = _WINDOW_SECONDS
         self._window_due = 0.0
@@ -63,6 +74,7 @@ class Investigator:
 
         self._level_bytes: float | None = None
         self._running: Counter[tuple[Frame, ...]] = Counter()
+        self._origins_due, self._origins_gap_seconds = 0.0, _FIRST_GAP_SECONDS
         self._descriptors_at_first: Counter[str] | None = None
         self.has_disturbed = False
 
@@ -73,6 +85,14 @@ class Investigator:
     @property
     def is_copied(self) -> bool:
         return self._copies > 0
+
+    @property
+    def has_seen_growth(self) -> bool:
+        return self._grew_at is not None
+
+    @property
+    def wants_more(self) -> bool:
+        return self.snapshots < self._depth.snapshots
 
     def is_interested(self, now: float) -> bool:
         return self._grew_at is not None and now - self._grew_at < _FIRST_WINDOW_GAP_SECONDS
@@ -90,14 +110,15 @@ class Investigator:
             self._note_growth(now, growing)
         if not self._watcher.is_linked or meters.EXITING in sample.meters:
             return
-        is_due = now - self._snapshot_at >= self._gap_seconds and not self._evidence.is_busy()
+        if self._growing & {meters.THREADS, meters.DESCRIPTORS} and now >= self._origins_due and self._depth.snapshots:
+            self._ask_origins(now)
+        is_due = now - self._snapshot_at >= self._gap_seconds and self.wants_more and not self._evidence.is_busy()
         if is_due and (growing or self._wants_tooth()):
             self._tooth_snapshots += not growing
             self._take_snapshot(sample)
             self._suspicion.mark()
-            self._ask_origins(now)
             self.record_running(now)
-            if growing and self._snapshots >= 2 and now >= self._window_due and self._allow_windows:
+            if growing and self.snapshots >= 2 and now >= self._window_due and self._windows < self._depth.windows:
                 self._open_window()
 
     def _wants_tooth(self) -> bool:
@@ -135,7 +156,7 @@ class Investigator:
     def _take_snapshot(self, sample: Sample) -> None:
         self._snapshot_at = sample.seconds
         self._gap_seconds = min(max(self._gap_seconds * _GAP_GROWTH, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
-        self._snapshots += 1
+        self.snapshots += 1
         if self._failures >= _MOST_FAILED_SNAPSHOTS:
             return
         if not self._evidence.has_memory_for_copy(sample.meters.get(meters.PYTHON_BLOCKS, 0)):
@@ -166,8 +187,8 @@ class Investigator:
             self._watcher.note_unseen(f"Some heap snapshots: {snapshot}.")
 
     def _ask_origins(self, now: float) -> None:
-        if not self._growing & {meters.THREADS, meters.DESCRIPTORS}:
-            return
+        self._origins_due = now + self._origins_gap_seconds
+        self._origins_gap_seconds = min(self._origins_gap_seconds * _GAP_GROWTH, _LONGEST_GAP_SECONDS)
         if self._descriptors_at_first is not None:
             self._watcher.update(
                 descriptor_kinds=dict(self._watcher.outside.descriptor_kinds() - self._descriptors_at_first)
@@ -180,6 +201,7 @@ class Investigator:
                     self._watcher.record(Stacks(kind, now, 0.0, found))  # type: ignore[arg-type]
 
     def _open_window(self) -> None:
+        self._windows += 1
         self._window_due = self._watcher.now() + self._window_gap_seconds
         self._window_gap_seconds *= _WINDOW_GAP_GROWTH
         if not self._evidence.has_disk_for_window():

@@ -1,9 +1,10 @@
 """The supervisor's end of the connection to a probe."""
 
+import contextlib
 import os
 import secrets
 import sys
-from multiprocessing.connection import Connection, Listener
+from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from typing import Any
 
@@ -48,3 +49,9 @@ def listen(private_folder: Path) -> Listener:
     if sys.platform == "win32":
         return Listener(rf"\\.\pipe\stanch-{os.getpid()}-{secrets.token_hex(8)}")
     return Listener(str(private_folder / "probe"), backlog=128)
+
+
+def stop_listening(listener: Listener) -> None:
+    with contextlib.suppress(OSError):
+        Client(listener.address).close()  # Closing alone does not wake a thread that is accepting.
+    listener.close()

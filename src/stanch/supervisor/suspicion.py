@@ -10,9 +10,13 @@ _NOTABLE = {
     meters.PYTHON_BLOCKS: 1500,
     meters.RESIDENT_BYTES: 4_000_000,
     meters.SHARED_BYTES: 1_000_000,
+    meters.POOL_PREFIX: 1_000_000,
+    meters.DEVICE_LIVE_PREFIX: 100_000,
     meters.THREADS: 4,
     meters.DESCRIPTORS: 8,
 }
+_EXACT_BETWEEN_STEPS = (meters.MALLOC_USED_BYTES, meters.PYTHON_BLOCKS)
+_COUNTS = (meters.THREADS, meters.DESCRIPTORS)
 _FLOOR_SECONDS = 0.25
 _FLOOR_SAMPLES = 3
 _IMPORT_BURST = 3
@@ -54,7 +58,8 @@ class _Floor:
 
 
 class Suspicion:
-    def __init__(self) -> None:
+    def __init__(self, sensitivity: float) -> None:
+        self._sensitivity = sensitivity
         self._floors: dict[str, _Floor] = {}
         self._modules = 0.0
         self._burst_at = self._imported_at = self._now = 0.0
@@ -74,20 +79,23 @@ class Suspicion:
             self.restart()
         self._modules = modules
         self._collected = sample.meters.get(meters.COLLECTED_OBJECTS, self._collected)
-        for name, notable in _NOTABLE.items():
-            if name in sample.meters:
-                self._floors.setdefault(name, _Floor(notable)).add(sample.seconds, sample.meters[name])
+        for name, value in sample.meters.items():
+            if notable := _NOTABLE.get(name) or _NOTABLE.get(name.partition(":")[0] + ":"):
+                notable /= self._sensitivity if name in _EXACT_BETWEEN_STEPS else 1
+                self._floors.setdefault(name, _Floor(notable)).add(sample.seconds, value)
 
     def restart(self) -> None:
         """Forget the levels so far, which something other than the program's work has moved."""
-        self._floors.clear()
+        self._floors = {name: floor for name, floor in self._floors.items() if name in _COUNTS}
         self._collected_at_mark = self._collected
 
     def mark(self) -> None:
         """Count growth from here."""
         self._collected_at_mark = self._collected
         for floor in self._floors.values():
-            floor.mark()
+            floor.lowest = floor.level
+            if floor.has_grown():
+                floor.mark()
 
     @property
     def is_importing(self) -> bool:

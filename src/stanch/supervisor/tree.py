@@ -15,11 +15,14 @@ import stanch.probe
 from stanch.model import wire
 from stanch.recording.writer import Writer
 from stanch.supervisor import link
+from stanch.supervisor.drivers import Drivers
 from stanch.supervisor.evidence import Evidence
+from stanch.supervisor.investigator import Depth
 from stanch.supervisor.limits import Limit
 from stanch.supervisor.watcher import Watcher
 
 _ROUND_SECONDS = 0.5
+_STOPPING_SECONDS = 3.0
 _MOST_PROCESSES = 256
 _BOOT_FOLDER = Path(stanch.probe.__file__).with_name("boot")
 _LONGEST_SOCKET_FOLDER = 70  # A Unix socket's whole path must fit in about 100 bytes.
@@ -27,9 +30,11 @@ _SIGKILL = 9
 
 
 class Supervisor:
-    def __init__(self, writer: Writer, allow_windows: bool = True) -> None:
+    def __init__(self, writer: Writer, depth: Depth, trial: int | None = None) -> None:
         self.writer = writer
-        self.allow_windows = allow_windows
+        self.depth = depth
+        self.trial = trial
+        self.drivers = Drivers()
         parent = None if len(tempfile.gettempdir()) <= _LONGEST_SOCKET_FOLDER or os.name == "nt" else "/tmp"
         self._folder = Path(tempfile.mkdtemp(prefix="stanch-", dir=parent))
         self._listener = link.listen(self._folder)
@@ -43,50 +48,84 @@ class Supervisor:
         self.evidence = Evidence(self._folder, self._limit)
         self.headroom_bytes: int | None = None
 
+    @property
+    def address(self) -> str:
+        return str(self._listener.address)
+
     def now(self) -> float:
         return time.monotonic() - self._started
 
     def environment(self, step: str | None = None) -> dict[str, str]:
         """Return an environment in which every Python starts the probe."""
         path = os.pathsep.join(filter(None, [str(_BOOT_FOLDER), os.environ.get("PYTHONPATH")]))
-        added = {"PYTHONPATH": path, wire.ADDRESS_VARIABLE: str(self._listener.address)}
+        added = {"PYTHONPATH": path, wire.ADDRESS_VARIABLE: self.address}
         return {**os.environ, **added, **({wire.STEP_VARIABLE: step} if step else {})}
 
     def start(self, pid: int) -> None:
-        self._root = pid
-        self._kills = self._limit.kills()
-        self.writer.set_run(
-            replace(self.writer.run, limit_bytes=self._limit.bytes or None, limit_source=self._limit.source)
-        )
-        self._watch(pid)
-        for work in (self._accept, self._keep_up):
-            threading.Thread(target=work, daemon=True).start()
+        self._begin(pid, is_driven=False)
 
-    def finish(self, exit_status: int | None) -> None:
-        """Stop metering, wait for the evidence that is on its way, and complete the recording."""
-        with self._lock:
-            self._stopping.set()
+    def start_driven(self, pid: int) -> Watcher:
+        """Start, and leave it to the caller to sample the first process."""
+        watcher = self._begin(pid, is_driven=True)
+        if watcher is None:
+            raise ProcessLookupError(pid)
+        return watcher
+
+    def has_children(self) -> bool:
+        return any(pid != self._root and not watcher.finished.is_set() for pid, watcher in self._watchers.items())
+
+    def is_watching(self) -> bool:
+        return any(not watcher.finished.is_set() for watcher in self._watchers.values())
+
+    def stop_children(self) -> None:
+        self._stop([watcher for pid, watcher in self._watchers.items() if pid != self._root])
+
+    def note_exit(self, exit_status: int) -> None:
         out_of_memory = exit_status == -_SIGKILL and self._limit.kills() > self._kills
         self.writer.set_run(replace(self.writer.run, exit_status=exit_status, out_of_memory=out_of_memory))
         self.writer.commit()
-        for watcher in self._watchers.values():
-            watcher.stop()
-        for watcher in self._watchers.values():
-            watcher.thread.join(_ROUND_SECONDS * 4)
-        self.evidence.finish()
-        self.writer.close()
-        self._listener.close()
+
+    def finish(self) -> None:
+        """Stop metering, and wait for the evidence that is on its way."""
+        with self._lock:
+            self._stopping.set()
+        self.evidence.wait()  # Before hanging up, since a probe then ends its copies.
+        self._stop(list(self._watchers.values()))
+        self.evidence.wait()
+        self.writer.commit()
+        link.stop_listening(self._listener)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _watch(self, pid: int) -> Watcher | None:
+    def _stop(self, watchers: list[Watcher]) -> None:
+        for watcher in watchers:
+            watcher.stop()
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        for watcher in watchers:
+            watcher.finished.wait(max(0.0, deadline - time.monotonic()))
+
+    def _begin(self, pid: int, is_driven: bool) -> Watcher | None:
+        self._root = pid
+        self._limit = self.evidence.limit = Limit(pid)
+        self._kills = self._limit.kills()
+        self.headroom_bytes = self._limit.headroom_bytes()
+        self.writer.set_run(
+            replace(self.writer.run, limit_bytes=self._limit.bytes or None, limit_source=self._limit.source)
+        )
+        watcher = self._watch(pid, is_driven)
+        for work in (self._accept, self._keep_up):
+            threading.Thread(target=work, daemon=True).start()
+        return watcher
+
+    def _watch(self, pid: int, is_driven: bool = False) -> Watcher | None:
         with self._lock:
             if self._stopping.is_set():
                 return None
-            self._watchers = {key: watcher for key, watcher in self._watchers.items() if watcher.thread.is_alive()}
-            if pid not in self._watchers and len(self._watchers) < _MOST_PROCESSES:
+            watchers = {key: watcher for key, watcher in self._watchers.items() if not watcher.finished.is_set()}
+            if pid not in watchers and len(watchers) < _MOST_PROCESSES:
                 with contextlib.suppress(psutil.Error, OSError):
-                    self._watchers[pid] = Watcher(self, pid, pid == self._root)
-            return self._watchers.get(pid)
+                    watchers[pid] = Watcher(self, pid, pid == self._root, is_driven)
+            self._watchers = watchers
+            return watchers.get(pid)
 
     def _accept(self) -> None:
         while not self._stopping.is_set():

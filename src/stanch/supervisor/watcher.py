@@ -31,23 +31,26 @@ _OPENING_SECONDS = 0.01
 
 
 class Watcher:
-    def __init__(self, supervisor: "Supervisor", pid: int, is_root: bool) -> None:
+    def __init__(self, supervisor: "Supervisor", pid: int, is_root: bool, is_driven: bool) -> None:
+        """A driven watcher has no thread: its owner calls `adopt_link`, `sample` and `finish`."""
         self._supervisor = supervisor
         self._writer = supervisor.writer
         self.now = supervisor.now
         self.outside = outside.of(pid)
         self.working_folder = os.getcwd()
-        self._process = Process(pid, self._writer.run.program, is_root, unseen=self.outside.unseen)
+        self._process = Process(pid, self._writer.run.program, is_root, supervisor.trial, unseen=self.outside.unseen)
         self.key = self._writer.add_process(self._process)
-        self._investigator = Investigator(self, supervisor.evidence, supervisor.allow_windows)
+        self.investigator = Investigator(self, supervisor.evidence, supervisor.depth)
+        self._is_driven = is_driven
         self._link: Link | None = None
         self._offered: Link | None = None
         self._stopping = threading.Event()
+        self.finished = threading.Event()
         self._updating = threading.Lock()
         self._probe_cpu_seconds = self._cpu_seconds = self._budgeted_at = 0.0
         self._budget_seconds = _OPENING_SECONDS
-        self.thread = threading.Thread(target=self._run, daemon=True)
-        self.thread.start()
+        if not is_driven:
+            threading.Thread(target=self._run, daemon=True).start()
 
     @property
     def is_linked(self) -> bool:
@@ -80,66 +83,88 @@ class Watcher:
         while not self._link.has_answer(_LATE_ANSWER_SECONDS):
             if self._stopping.is_set() and request != wire.CLOSE_WINDOW:
                 raise EOFError
-            self._record_sample({}, is_disturbed=request != wire.SAMPLE)
+            if not self._is_driven:
+                self._record_sample(self._read_outside(), is_disturbed=request != wire.SAMPLE)
         return self._link.receive()
 
-    def _run(self) -> None:
-        started = self.now()
-        with contextlib.suppress(psutil.Error, OSError):
-            self._identify()
-            while True:
-                self._adopt_link()
-                try:
-                    self._tick()
-                except (EOFError, ConnectionError):
-                    self._drop_link()
-                tick = min(max((self.now() - started) / _TICKS_PER_AGE, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
-                if self._stopping.wait(_FIRST_TICK_SECONDS if self._investigator.is_tracing else tick):
-                    break
-        self._drop_link()
-        self._investigator.record_running(self.now())
-        self._writer.end_process(self.key)
-
-    def _identify(self) -> None:
-        with contextlib.suppress(psutil.Error, OSError):
-            self.update(name=self.outside.name() or self._process.name)
-            self.update(descriptor_limit=self.outside.descriptor_limit())
-            self.working_folder = self.outside.working_folder()
-
-    def _adopt_link(self) -> None:
+    def adopt_link(self) -> bool:
+        """Start using a connection that has been offered. Return whether there is one in use."""
         link, self._offered = self._offered, None
         if link:
             self._drop_link()
             self._link, self._probe_cpu_seconds = link, 0.0
             self.update(probed=True, forked=link.forked)
             self._identify()
+        return self.is_linked
+
+    def read(self) -> tuple[dict[str, float], tuple[Frame, ...]]:
+        """Return every meter, and where the program is running."""
+        try:
+            values, main, other = self.ask(wire.SAMPLE)
+        except RefusedError as reason:
+            self.note_unseen(f"Some samples: {reason}.")
+            return self._read_outside(), ()
+        self._charge(values[meters.PROBE_CPU_SECONDS])
+        main_stack = stacks.python_frames(main, self.working_folder)
+        running = stacks.python_frames(other, self.working_folder) or main_stack
+        return values | stacks.as_meters(main_stack) | self._read_outside(), running
+
+    def sample(self, extra: dict[str, float], running: tuple[Frame, ...] | None = None) -> Sample:
+        values, seen_running = self.read()
+        sample = self._record_sample(values | extra)
+        self.investigator.consider(sample, seen_running if running is None else running)
+        return sample
+
+    def finish(self) -> None:
+        self._drop_link()
+        self.investigator.record_running(self.now())
+        self._writer.end_process(self.key)
+        self.finished.set()
+
+    def _run(self) -> None:
+        started = self.now()
+        try:
+            self._identify()
+            while True:
+                self._tick()
+                tick = min(max((self.now() - started) / _TICKS_PER_AGE, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
+                if self._stopping.wait(_FIRST_TICK_SECONDS if self.investigator.is_tracing else tick):
+                    break
+        except (psutil.Error, OSError):
+            pass  # The process has ended.
+        finally:
+            self.finish()
+
+    def _tick(self) -> None:
+        try:
+            if self.adopt_link() and self._can_afford_sample():
+                self.sample({})
+            else:
+                self.investigator.consider(self._record_sample(self._read_outside()), ())
+        except (EOFError, ConnectionError):
+            self._drop_link()
+
+    def _identify(self) -> None:
+        with contextlib.suppress(psutil.Error, OSError):
+            if not self._is_driven:
+                self.update(name=self.outside.name() or self._process.name)
+            self.update(descriptor_limit=self.outside.descriptor_limit())
+            self.working_folder = self.outside.working_folder()
 
     def _drop_link(self) -> None:
-        self._investigator.close_window()
+        self.investigator.close_window()
         if self._link:
             self._link.close()
         self._link = None
 
-    def _tick(self) -> None:
-        values: dict[str, float] = {}
-        running: tuple[Frame, ...] = ()
-        if self._link and self._can_afford_sample():
-            try:
-                values, main, other = self.ask(wire.SAMPLE)
-            except RefusedError as reason:
-                self.note_unseen(f"Some samples: {reason}.")
-            else:
-                self._charge(values[meters.PROBE_CPU_SECONDS])
-                main_stack = stacks.python_frames(main, self.working_folder)
-                values |= stacks.as_meters(main_stack)
-                running = stacks.python_frames(other, self.working_folder) or main_stack
-        self._investigator.consider(self._record_sample(values), running)
-
-    def _record_sample(self, values: dict[str, float], is_disturbed: bool = False) -> Sample:
-        investigator = self._investigator
-        values |= self.outside.read(self._process.forked, investigator.is_copied)
+    def _read_outside(self) -> dict[str, float]:
+        values = self.outside.read(self._process.forked, self.investigator.is_copied)
         if (headroom := self._supervisor.headroom_bytes) is not None:
             values[meters.HEADROOM_BYTES] = headroom
+        return values | self._supervisor.drivers.read(self._process.pid)
+
+    def _record_sample(self, values: dict[str, float], is_disturbed: bool = False) -> Sample:
+        investigator = self.investigator
         if is_disturbed or investigator.is_tracing or investigator.has_disturbed:
             values[meters.DISTURBED] = 1
         investigator.has_disturbed = False
@@ -149,7 +174,7 @@ class Watcher:
 
     def _can_afford_sample(self) -> bool:
         now, cpu_seconds = time.monotonic(), self.outside.cpu_seconds()
-        share = _INTERESTED_SHARE if self._investigator.is_interested(self.now()) else _IDLE_SHARE
+        share = _INTERESTED_SHARE if self.investigator.is_interested(self.now()) else _IDLE_SHARE
         earned = _CPU_SHARE * (cpu_seconds - self._cpu_seconds) + share * (now - self._budgeted_at)
         self._budget_seconds = min(self._budget_seconds + earned, _OPENING_SECONDS)
         self._budgeted_at, self._cpu_seconds = now, cpu_seconds

@@ -23,7 +23,7 @@ _LATE_START_SPEEDUP = 2.0
 _CLEAR_OF_NOISE = 2.5  # A gain must be this many times the largest fall beside it.
 _SAME_TOOTH = (0.4, 20.0)  # An earlier fall of so many times a tail's gain may be the last tooth of one saw.
 _FEWEST_RISES = 4
-_MOST_IN_FEW_RISES = 0.8  # Four equal stairs have 0.75 of their gain in the largest three.
+_MOST_IN_FEW_RISES = 0.77  # Four equal stairs have 0.75 of their gain in the largest three.
 _LEAST_SHARE_PER_THIRD = 0.13
 _LEAST_PACE_KEPT = 0.72  # A logarithm keeps 0.71 of its pace over the second half of a run.
 _SPENT_PACE = 0.2
@@ -85,6 +85,7 @@ def _keeps_rising(tail: Sequence[Point], all_lows: list[Point], least_gain: floa
     return (
         sum(sorted(y1 - y0 for (_, y0), (_, y1) in pairwise(floor))[1 - _FEWEST_RISES :]) <= _MOST_IN_FEW_RISES * gain
         and min(thirds) >= _LEAST_SHARE_PER_THIRD * gain
+        and len(floor) > _FEWEST_RISES
         and _keeps_pace(floor)
         and not _ends_in_plateau(floor)
     )
@@ -93,7 +94,9 @@ def _keeps_rising(tail: Sequence[Point], all_lows: list[Point], least_gain: floa
 def _keeps_pace(floor: list[Point]) -> bool:
     # Where a stair falls decides which half gets it, so one stair's height is forgiven.
     rises = sorted(y1 - y0 for (_, y0), (_, y1) in pairwise(floor))
-    stair = rises[-1] if rises[len(rises) // 4] <= _NOTHING * rises[-1] else 0.0
+    stair = (
+        rises[-1] if rises[len(rises) // 4] <= _NOTHING * rises[-1] and rises[-1] <= 2 * rises[-_FEWEST_RISES] else 0.0
+    )
     return _gain_between(floor, 0.5, 1.0) + stair >= _LEAST_PACE_KEPT * _gain_between(floor, 0.0, 0.5)
 
 

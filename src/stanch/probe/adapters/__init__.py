@@ -33,3 +33,19 @@ def read_meters() -> dict[str, float]:
 def inspectors(kept: list[object]) -> list[Inspector]:
     """An adapter puts in `kept` each object that it makes and that may release the GIL when it is freed."""
     return [inspector for make, library in _loaded("inspectors") for inspector in make(library, kept)]
+
+
+def note_fork():
+    pass
+
+
+def note_snapshot():
+    pass
+
+
+def close_device_window():
+    pass
+
+
+def switch_device_window():
+    pass

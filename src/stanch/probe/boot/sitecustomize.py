@@ -20,7 +20,7 @@ def _start_probe(folder):
         spec.loader.exec_module(module)
         from stanch.probe import agent
 
-        agent.start()
+        agent.start_from_environment()
 
 
 def _boot():

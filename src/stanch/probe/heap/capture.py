@@ -39,7 +39,7 @@ def capture(kept: list[object]) -> tuple[list[Row], dict[str, int]]:
     forest = Forest(Kinds(adapters.inspectors(kept)))
     holders.append(forest)
     forest.seen.update((id(kept), id(tracked)))
-    walk_from_roots(forest)
+    walk_from_roots(forest, tracked)
     walk_orphans(forest, tracked)
     forest.sum_up()
     return _rows(forest, Labeller(forest)), _count_threads(forest)
@@ -62,7 +62,21 @@ def _rows(forest: Forest, labeller: Labeller) -> list[Row]:
         total_objects = sum(map(forest.total_objects.__getitem__, members))
         limit, oldest = (containers.limit(first, kind), containers.oldest(first, kind)) if alone else (None, 0)
         rows.append(
-            (parent, label, kind.name, root, len(members), id(first), total_bytes, total_objects, items, limit, oldest)
+            (
+                parent,
+                label,
+                kind.name,
+                root,
+                len(members),
+                id(first),
+                total_bytes,
+                total_objects,
+                items,
+                limit,
+                oldest,
+                0,
+                "",
+            )
         )
         if depth < _DEEPEST and len(rows) < _MOST_NODES:
             groups = _group_children(forest, labeller, members, root)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from types import ModuleType
+from threading import main_thread
+from types import CoroutineType, ModuleType
 
 from stanch.model import paths
 from stanch.probe import frames
@@ -39,15 +40,17 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     return copy
 
 
-def walk_from_roots(forest: Forest) -> None:
+def walk_from_roots(forest: Forest, tracked: list[object]) -> None:
     stacks = [frames.chain(frame)[::-1] for frame in frames.of_threads().values()]
     forest.seen.update([id(frame) for stack in stacks for frame in stack], [id(sys.modules)])
     modules = list(_module_roots(forest))
     users, libraries = ([frame for frame in _by_depth(stacks) if _is_library(frame) == side] for side in (False, True))
 
     _add(forest, [root for root in modules if root[0] == "module"])
-    # A script's outermost function usually lasts as long as it does. Deeper frames come and go between snapshots.
-    outermost = [f for f in users if f.f_back and f.f_back.f_globals is f.f_globals and _is_module(f.f_back)][:1]
+    # These usually last as long as the program does. Deeper frames come and go between snapshots.
+    main_stack = frames.chain(frames.of_threads().get(main_thread().ident or 0))
+    outermost = [frame for frame in users if frame in main_stack][:1]
+    outermost += [frame for frame in _lone_coroutines(tracked) if frame not in outermost]
     _add(forest, [_frame_root(frame) for frame in outermost])
     forest.grow(_HEAD_START_LEVELS)
     _add(forest, [root for root in modules if root[0] == "library"])
@@ -56,6 +59,18 @@ def walk_from_roots(forest: Forest) -> None:
         if frame not in outermost:
             _add(forest, [_frame_root(frame)])
             forest.grow()
+
+
+def _lone_coroutines(tracked: list[object]) -> list[FrameType]:
+    """Return the frames of the user's coroutine functions that have one call under way, such as `main`."""
+    calls: dict[int, list[Any]] = {}
+    for thing in tracked:
+        if type(thing) is CoroutineType:
+            calls.setdefault(id(thing.cr_code), []).append(thing)
+    lone = [
+        first for first, *others in calls.values() if not others and not paths.is_library(first.cr_code.co_filename)
+    ]
+    return [coroutine.cr_frame for coroutine in lone if coroutine.cr_frame]
 
 
 def _add(forest: Forest, roots: list[Root]) -> None:

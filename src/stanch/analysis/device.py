@@ -1,0 +1,6 @@
+def find(case):
+    return []
+
+
+def with_failures(f, h):
+    return f

@@ -1,0 +1,2 @@
+def name(case, f):
+    return f

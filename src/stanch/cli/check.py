@@ -1,0 +1,40 @@
+"""`stanch check`"""
+
+import argparse
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from stanch.cli.outputs import Outputs
+from stanch.model.diagnosis import ALARMS
+from stanch.model.errors import StanchError
+from stanch.reports.progress import ProgressLine
+from stanch.reports.words import printable
+from stanch.trials import plan, workload
+from stanch.trials.lab import Lab
+from stanch.trials.session import Caps
+
+_LEAK_STATUS, _INCONCLUSIVE_STATUS = 1, 3
+
+
+def main(options: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="stanch-") as folder:
+        subject = workload.from_file(options.workload, options.inputs, Path(folder))
+        outputs = Outputs(options)
+        writer = outputs.start_recording(subject.name)
+        try:
+            with ProgressLine(sys.stderr) as line:
+                diagnosis = plan.check(Lab(subject, writer, Caps(options.max_seconds, options.max_memory), line.show))
+        except KeyboardInterrupt:
+            diagnosis = plan.interrupted(writer.recording())
+        except StanchError as error:
+            for text in getattr(error, "output", "").splitlines():
+                print(printable(text), file=sys.stderr)
+            writer.close()
+            outputs.discard_recording()
+            raise
+    writer.close()
+    outputs.deliver(diagnosis, sys.stdout)
+    return _LEAK_STATUS if diagnosis.verdict in ALARMS else _INCONCLUSIVE_STATUS * (diagnosis.verdict == "inconclusive")

@@ -1,0 +1,3 @@
+class Drivers:
+    def read(self, pid):
+        return {}

@@ -1,0 +1,98 @@
+"""Run one trial from start to end, and record how it went."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from stanch.model.diagnosis import Progress
+from stanch.model.records import Condition, Ending, Release, Trial
+from stanch.recording.writer import Writer
+from stanch.supervisor.investigator import Depth
+from stanch.trials import routines
+from stanch.trials.session import Caps, EndedError, Session
+from stanch.trials.workload import Workload
+
+_TITLES: dict[Condition, str] = {
+    "baseline": "the workload",
+    "long": "looking for a plateau",
+    "reference": "the workload, unwatched",
+    "repeats": "repeating each input",
+    "old-shapes": "new values in old shapes",
+    "new-threads": "a new thread per step",
+    "reloads": "setup() before each step",
+}
+
+
+class Lab:
+    def __init__(self, workload: Workload, writer: Writer, caps: Caps, tell: Callable[[Progress], None]) -> None:
+        self.workload, self.writer, self.caps, self.tell = workload, writer, caps, tell
+        self.facts: dict[str, Any] = {}
+        """What the runner has said of the workload."""
+        self.results: list[list[int | None]] = []
+        self.output = ""
+
+    def run(
+        self,
+        trial: Trial,
+        drive: Callable[[Session, str], Ending],
+        depth: Depth,
+        settings: Mapping[str, str] | None = None,
+        code: str = "",
+        suspect: Callable[[Session], str | None] | None = None,
+    ) -> Trial:
+        """With `suspect`, which names a container or none, the trial ends by releasing things."""
+        title = trial.summary or _TITLES[trial.condition]
+        self.tell(Progress(title, 0))
+        index = len(self.writer.run.trials)
+        self._record(index, trial)
+        session = Session(self.workload, self.writer, index, depth, self.caps, settings or {})
+        releases: list[Release] = []
+        try:
+            self._set_up(session, trial.condition, code)
+            trial = replace(trial, ending=drive(session, title))
+            session.watcher.investigator.close_window()
+            session.supervisor.stop_children()
+            session.supervisor.evidence.wait()
+            with contextlib.suppress(EndedError):  # The steps have been measured, whatever happens now.
+                if suspect:
+                    routines.release(session, suspect(session), releases)
+                else:
+                    session.order("tear_down")
+        except EndedError as ended:
+            where = next((frame for frame in session.stuck_at if frame.owner == "user"), None)
+            trial = replace(trial, ending=ended.ending, error=ended.error, stuck_at=where)
+            session.supervisor.evidence.wait()
+        finally:
+            self.output = session.output()
+            status = session.close()
+        progress = session.progress
+        self.results.append(progress.get("results", []))
+        trial = replace(
+            trial,
+            steps=session.steps,
+            failures=progress["failures"],
+            exit_status=status if trial.ending == "crashed" else None,
+            inputs_ran_out_at=progress.get("ran_out_at"),
+            distinct_inputs=progress.get("distinct_inputs", 0),
+            distinct_shapes=progress.get("distinct_shapes", 0),
+            releases=tuple(releases),
+        )
+        self._record(index, trial)
+        return trial
+
+    def amend_last(self, **changes: Any) -> None:
+        trials = self.writer.run.trials
+        self._record(len(trials) - 1, replace(trials[-1], **changes))
+
+    def _set_up(self, session: Session, condition: Condition, code: str) -> None:
+        workload = self.workload
+        spool = workload.spool and str(workload.spool.path)
+        self.facts |= session.order("load", str(workload.path), workload.is_pickled, workload.import_path, spool)
+        if code:
+            session.order("paste", code)
+        self.facts |= session.order("set_up", condition)
+
+    def _record(self, index: int, trial: Trial) -> None:
+        run = self.writer.run
+        self.writer.set_run(replace(run, trials=(*run.trials[:index], trial)))

@@ -1,0 +1,192 @@
+"""Choose each trial from what the earlier ones showed."""
+
+from dataclasses import replace
+from functools import partial
+
+from stanch import knowledge
+from stanch.analysis import experiments
+from stanch.analysis.case import Case, can_judge
+from stanch.analysis.gauge import Gauge
+from stanch.analysis.verdict import findings_of
+from stanch.model import meters
+from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Progress
+from stanch.model.errors import StanchError
+from stanch.model.records import Condition, Ending, Recording, Trial
+from stanch.supervisor.investigator import Depth
+from stanch.trials import paste, routines
+from stanch.trials.lab import Lab
+from stanch.trials.routines import Patience
+from stanch.trials.session import Session
+
+_SENSITIVITY = 12.0  # Between steps, the meters are that much quieter.
+_DEEP = Depth(snapshots=routines.SNAPSHOTS, windows=1, sensitivity=_SENSITIVITY)
+_SHALLOW = Depth(snapshots=0, windows=0)
+_CALM_SECONDS = 2.0
+_GROWING_SECONDS = 2.5
+_QUICK_SECONDS = 1.0
+_SIDE_TRIAL_SECONDS = 10.0
+_PYTHON_CACHE_SECONDS = 6.0  # The limit of a cache written in Python can usually be read.
+_SHAPES_KEPT = 8
+_GARBAGE_STEPS = 30
+_SLOWEST_REMEDY = 4.0
+_MOST_REMEDIES = 6
+
+
+class WorkloadError(StanchError):
+    """The workload does not run. `output` is what it printed."""
+
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message)
+        self.output = output
+
+
+def quick_check(lab: Lab) -> Diagnosis:
+    """Say only whether the workload leaks, and what holds it."""
+    _baseline(lab, Patience(_QUICK_SECONDS * 1.5, _QUICK_SECONDS, lab.caps.trial_seconds), replace(_DEEP, windows=0))
+    return _diagnose(lab)
+
+
+def check(lab: Lab) -> Diagnosis:
+    baseline = _baseline(lab, Patience(_CALM_SECONDS, _GROWING_SECONDS, lab.caps.trial_seconds), _DEEP)
+    diagnosis = _diagnose(lab)
+    if baseline.ending in ("hung", "crashed", "failed"):
+        return diagnosis
+    if diagnosis.verdict == "steady":
+        _try_other_conditions(lab)
+        return _diagnose(lab)
+    finding = diagnosis.findings[0] if diagnosis.findings else None
+    if finding is None or not experiments.is_of_first_process(lab.writer.recording(), finding):
+        return diagnosis
+    fewest = _GARBAGE_STEPS if finding.kind == "garbage" else 0
+    reference = lab.run(
+        Trial("reference"),
+        lambda s, _: routines.for_a_while(s, baseline.steps // 2, fewest),
+        _SHALLOW,
+        suspect=lambda _: None,
+    )
+    if finding.kind not in ("garbage", "backlog"):
+        _find_trigger(lab, reference)
+        diagnosis = _look_for_plateau(lab, baseline)
+    _try_remedies(lab, diagnosis, reference)
+    return _diagnose(lab)
+
+
+def interrupted(recording: Recording) -> Diagnosis:
+    diagnosis = experiments.diagnose(recording)
+    verdict = "inconclusive" if diagnosis.verdict == "steady" else diagnosis.verdict
+    return replace(diagnosis, verdict=verdict, advice="The trials were interrupted.")
+
+
+def _diagnose(lab: Lab) -> Diagnosis:
+    return experiments.diagnose(lab.writer.recording())
+
+
+def _baseline(lab: Lab, patience: Patience, depth: Depth) -> Trial:
+    trial = _watch_closely(lab, "baseline", patience, depth)
+    name = lab.workload.name
+    if trial.error == "no step":
+        raise StanchError(f"{name} has no function step(state, x)")
+    if trial.steps and trial.failures == trial.steps:
+        raise WorkloadError(f"every step of {name} raised an exception", lab.output)
+    if not trial.steps and trial.ending == "failed":
+        raise WorkloadError(f"{name} raised {trial.error} before its first step was done", lab.output)
+    return trial
+
+
+def _watch_closely(lab: Lab, condition: Condition, patience: Patience, depth: Depth) -> Trial:
+    def drive(session: Session, title: str) -> Ending:
+        return routines.until_settled(session, patience, lambda s: lab.tell(_progress(s, title)))
+
+    return lab.run(Trial(condition), drive, depth, suspect=_suspect if condition in ("baseline", "long") else None)
+
+
+def _progress(session: Session, title: str) -> Progress:
+    if not session.watcher.investigator.has_seen_growth:
+        return Progress(title, session.steps)
+    samples = [s for s in session.history().samples if meters.STEPS in s.meters]
+    rates = [gauge.per_step(samples) for gauge in (Gauge.LIVE, Gauge.RESIDENT)]
+    return Progress(title, session.steps, True, next((rate for rate in rates if rate and rate > 0), None))
+
+
+def _suspect(session: Session) -> str | None:
+    history = session.history()
+    if not can_judge(history):
+        return None
+    case = Case(history)
+    named = [finding.holder for finding in findings_of(case)]
+    return next((holder.container for holder in case.holders if [holder.expression] == named[:1]), None)
+
+
+def _try_other_conditions(lab: Lab) -> None:
+    conditions: list[Condition] = ["new-threads"] * (not lab.facts["is_async"])
+    for condition in conditions + ["reloads"] * lab.facts["has_state"]:
+        _watch_closely(lab, condition, Patience(_QUICK_SECONDS, _GROWING_SECONDS, _SIDE_TRIAL_SECONDS), _DEEP)
+        if _diagnose(lab).verdict in ALARMS:
+            return
+
+
+def _find_trigger(lab: Lab, reference: Trial) -> None:
+    yardstick = experiments.trigger_yardstick(lab.writer.recording())
+    if yardstick is None:
+        return
+    lab.run(Trial("repeats"), lambda s, _: routines.repeat_each_input(s, *yardstick), _SHALLOW, suspect=lambda _: None)
+    if _diagnose(lab).trigger is None and reference.distinct_shapes > 1:
+
+        def drive(session: Session, _: str) -> Ending:
+            session.order("keep_to_shapes", _SHAPES_KEPT, session.feed())
+            return routines.for_steps(session, reference.steps, _SLOWEST_REMEDY * routines.REFERENCE_SECONDS)
+
+        lab.run(Trial("old-shapes"), drive, _SHALLOW)
+
+
+def _look_for_plateau(lab: Lab, baseline: Trial) -> Diagnosis:
+    """Growth that only new inputs cause may be a cache, which is a straight line until it is full."""
+    diagnosis = _diagnose(lab)
+    if diagnosis.verdict != "leak" or diagnosis.trigger not in ("new-values", "new-shapes"):
+        return diagnosis
+    if baseline.ending != "enough" or baseline.inputs_ran_out_at:
+        return diagnosis
+    is_opaque = not experiments.is_seen_in_heap(lab.writer.recording())
+    seconds = lab.caps.trial_seconds if is_opaque else min(_PYTHON_CACHE_SECONDS, lab.caps.trial_seconds)
+    lab.run(
+        Trial("long"),
+        lambda s, title: routines.until_level(s, seconds, lambda s: lab.tell(_progress(s, title))),
+        _SHALLOW,
+    )
+    return _diagnose(lab)
+
+
+def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
+    if not diagnosis.findings or not experiments.can_measure_remedies(lab.writer.recording()):
+        return
+    seconds = _SLOWEST_REMEDY * max(routines.REFERENCE_SECONDS, experiments.reference_seconds(lab.writer.recording()))
+    drive = partial(_for_steps, reference.steps, min(seconds, lab.caps.trial_seconds))
+    signature = paste.Signature(lab.workload, lab.facts["is_async"], reference.steps)
+    evidence = _evidence(lab, diagnosis.findings)
+    for fix, match in knowledge.fixes_for(evidence)[:_MOST_REMEDIES]:
+        change = paste.write(fix, match, signature)
+        if change:
+            trial = Trial("remedy", summary=change.summary, change=change.text)
+            lab.run(trial, drive, _SHALLOW, change.settings, change.code)
+            lab.amend_last(results_changed=_results_changed(*lab.results[:2], lab.results[-1]))
+
+
+def _for_steps(steps: int, seconds: float, session: Session, _title: str) -> Ending:
+    return routines.for_steps(session, steps, seconds)
+
+
+def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
+    """Put the findings in the form that a `Fix` searches."""
+    first = findings[0]
+    lines = [f"kind: {first.kind}", f"layer: {first.layer}", f"holder: {first.holder}", f"held: {first.held}"]
+    lines += [f"site: {frame}" for frame in first.site] + [f"also: {finding.holder}" for finding in findings]
+    container = experiments.emptying_call(lab.writer.recording())
+    lines += [f"emptied: {container}"] * bool(container)
+    lines += ["quick setup"] * (lab.facts["has_state"] and lab.facts["setup_seconds"] < routines.REFERENCE_SECONDS)
+    return "\n".join(lines)
+
+
+def _results_changed(first: list[int | None], second: list[int | None], treated: list[int | None]) -> bool | None:
+    """Compare only the results that could be read, and that two untreated trials agree on."""
+    pairs = [(a, c) for a, b, c in zip(first, second, treated, strict=False) if a is not None and a == b]
+    return any(a != c for a, c in pairs) if pairs else None

@@ -1,0 +1,168 @@
+"""How each kind of trial is driven, and when it has shown enough."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from stanch.analysis.case import Case, can_judge
+from stanch.analysis.curves import LEAST_THREADS
+from stanch.analysis.gauge import Gauge
+from stanch.analysis.verdict import findings_of
+from stanch.model import meters
+from stanch.model.diagnosis import ALARMS
+from stanch.model.records import Ending, Release
+from stanch.trials.session import EndedError, Session
+
+SNAPSHOTS = 3
+_LOOK_SECONDS = 0.1
+_ENOUGH_STEPS = 100
+_FEWEST_STEPS = 20
+_SLOW_STEPS_SECONDS = 6.0
+_ALL_FAIL_STEPS = 20
+_CHILD_SECONDS = 6.0
+_TOOTH_SECONDS = 6.0
+
+REFERENCE_SECONDS = 1.2
+_FEWEST_REFERENCE_STEPS = 12
+_REPEAT_SECONDS = 1.5
+_FEWEST_REPEATED_INPUTS = 3
+_WANTED_REPEATED_INPUTS = 12
+_MOST_REPEATED_INPUTS = 300
+_MOST_REPEATS = 50
+_THREADS_EXIT_LOOKS = 20
+
+
+@dataclass(frozen=True)
+class Patience:
+    calm_seconds: float
+    """Before a flat curve is believed."""
+    growing_seconds: float
+    """Before a rising one is."""
+    most_seconds: float
+
+
+def until_settled(session: Session, patience: Patience, on_look: Callable[[Session], None]) -> Ending:
+    look_at = 0.0
+    while True:
+        session.advance()
+        if session.progress["failures"] == session.steps >= _ALL_FAIL_STEPS:
+            raise EndedError("failed", "every step")
+        if session.is_near_cap:
+            return "memory"
+        if session.seconds >= patience.most_seconds:
+            return "time"
+        if session.seconds >= look_at:
+            on_look(session)
+            if _is_settled(session, patience):
+                return "enough"
+            look_at = session.seconds * 1.05 + _LOOK_SECONDS
+
+
+def _is_settled(session: Session, patience: Patience) -> bool:
+    investigator, seconds = session.watcher.investigator, session.seconds
+    has_steps = session.steps >= (_ENOUGH_STEPS if seconds < _SLOW_STEPS_SECONDS else _FEWEST_STEPS)
+    if seconds < min(patience.calm_seconds, patience.growing_seconds) or investigator.is_tracing:
+        return False
+    if session.supervisor.has_children() and seconds < _CHILD_SECONDS:
+        return False
+    history = session.history()
+    if not can_judge(history):
+        return False
+    case = Case(history)
+    shapes = {curve.shape for curve in case.curves.all}
+    if "rising" not in shapes:
+        needs_teeth = (
+            0 < investigator.snapshots < SNAPSHOTS and seconds < _TOOTH_SECONDS and case.curves.native.noise > 0
+        )
+        return has_steps and seconds >= patience.calm_seconds and "slowing" not in shapes and not needs_teeth
+    if seconds < patience.growing_seconds or session.steps < _FEWEST_STEPS:
+        return False
+    if investigator.wants_more and seconds < 2 * _SLOW_STEPS_SECONDS:
+        return False
+    session.supervisor.evidence.wait()
+    # A rise that is too faint to count on its own, and that no holder explains, has to go on until it is not.
+    return any(finding.kind in ALARMS or finding.bytes_per_second for finding in findings_of(Case(session.history())))
+
+
+def until_level(session: Session, most_seconds: float, on_look: Callable[[Session], None]) -> Ending:
+    look_at = _LOOK_SECONDS
+    while session.seconds < most_seconds:
+        session.advance()
+        if session.is_near_cap:
+            return "memory"
+        if session.seconds >= look_at:
+            on_look(session)
+            look_at = session.seconds * 1.05 + _LOOK_SECONDS
+            if can_judge(history := session.history()) and session.seconds >= _REPEAT_SECONDS:
+                shapes = {curve.shape for curve in Case(history).curves.all}
+                if "saturated" in shapes and shapes <= {"saturated", "flat", "unknown"}:
+                    return "enough"
+    return "time"
+
+
+def for_a_while(session: Session, most_steps: int, fewest_steps: int) -> Ending:
+    """Run the unchanged workload for long enough to compare others with."""
+    fewest_steps = max(fewest_steps, _FEWEST_REFERENCE_STEPS)
+    while not session.is_near_cap:
+        session.advance()
+        if session.steps >= fewest_steps and (session.steps >= most_steps or session.seconds >= REFERENCE_SECONDS):
+            return "enough"
+    return "memory"
+
+
+def for_steps(session: Session, steps: int, most_seconds: float) -> Ending:
+    while session.steps < steps:
+        session.advance(steps - session.steps)
+        if session.is_near_cap:
+            return "memory"
+        if session.seconds >= most_seconds:
+            return "time"
+    return "enough"
+
+
+def repeat_each_input(session: Session, gauge: Gauge, per_step: float) -> Ending:
+    """Run each input once, and then in two rounds of repeats. Only the second is free of first-time effects."""
+    repeats = min(math.ceil(gauge.readable / per_step), _MOST_REPEATS)
+    for index in range(_MOST_REPEATED_INPUTS):
+        session.progress = session.order("hold_next_input", session.feed())
+        extra = {meters.INPUT: index, meters.RAISED: session.progress["raised"]}
+        session.sample(extra)
+        for _ in range(2):
+            session.progress = session.order("advance", repeats, math.inf, False)
+            session.sample(extra)
+        if session.is_near_cap:
+            return "memory"
+        seconds = _REPEAT_SECONDS * (1 if index >= _WANTED_REPEATED_INPUTS else 3)
+        if index + 1 >= _FEWEST_REPEATED_INPUTS and session.seconds >= seconds:
+            break
+    return "enough"
+
+
+def release(session: Session, container: str | None, releases: list[Release]) -> None:
+    """Collect, empty the suspect, and drop the state piece by piece. Add to `releases` what each gives back."""
+    before = session.read_meters()
+
+    def measure(action: Literal["collect", "empty", "drop"], expression: str) -> None:
+        nonlocal before
+        after = session.read_meters()
+        for _ in range(_THREADS_EXIT_LOOKS * (after.get(meters.THREADS, 0) > LEAST_THREADS)):
+            time.sleep(_LOOK_SECONDS)  # Threads exit some time after their owner is gone.
+            earlier, after = after, session.read_meters()
+            if earlier[meters.THREADS] <= after[meters.THREADS]:
+                break
+        releases.append(
+            Release(action, expression, {name: before[name] - after[name] for name in before.keys() & after.keys()})
+        )
+        before = after
+
+    session.order("collect")
+    measure("collect", "")
+    if container and (method := session.order("clear", container)["method"]):
+        measure("empty", f"{container}.{method}()")
+    entries = session.order("tear_down")["entries"]
+    before = session.read_meters()
+    for entry in entries:
+        session.order("drop", entry)
+        measure("drop", entry)

@@ -1,0 +1,130 @@
+"""What is put on trial: a file or a function, and its inputs."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from stanch.model.errors import StanchError
+from stanch.supervisor.target import check_syntax
+
+_MOST_SPOOL_BYTES = 1 << 30
+_FILLING_SECONDS = 0.05
+_LONGEST_LINE = 16 << 20
+_JSON_LINES = (".jsonl", ".ndjson")
+_OTHER_FORMATS = (".json", ".csv", ".tsv", ".parquet", ".xlsx")
+
+
+class NotSendableError(Exception):
+    """The step or its inputs cannot be run in another process."""
+
+
+class Spool:
+    """Inputs that only this process can make. They are pickled to a file, a little ahead of the trials' need."""
+
+    def __init__(self, inputs: Iterable[Any], path: Path) -> None:
+        self.path = path
+        self.is_complete = False
+        self.inputs = iter(inputs)
+        self._count = 0
+        path.touch()
+
+    def fill(self, count: int) -> None:
+        deadline = time.monotonic() + _FILLING_SECONDS
+        with self.path.open("ab") as file:
+            while self._count < count and not self.is_complete:
+                for value in self.inputs:
+                    file.write(dumps(value))
+                    self._count += 1
+                    self.is_complete = file.tell() >= _MOST_SPOOL_BYTES
+                    break
+                else:
+                    self.is_complete = True
+                if time.monotonic() > deadline:
+                    return
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    path: Path
+    is_pickled: bool
+    import_path: list[str]
+    spool: Spool | None
+
+
+def from_file(path: Path, inputs_file: Path | None, folder: Path) -> Workload:
+    check_syntax(path)
+    spool = None
+    if inputs_file:
+        if not sum(1 for _ in read_inputs(inputs_file)):
+            raise StanchError(f"{inputs_file} has no inputs")
+        spool = Spool(read_inputs(inputs_file), folder / "inputs")
+    # As `python WORKLOAD.py` would have it.
+    return Workload(path.name, path.resolve(), False, [str(path.resolve().parent), *sys.path[1:]], spool)
+
+
+def from_function(step: Callable[[Any], Any], inputs: Iterable[Any], folder: Path) -> Workload:
+    path = folder / "step"
+    module = sys.modules.get(getattr(step, "__module__", None) or "")
+    try:
+        path.write_bytes(_dumps_by_value(step, module))
+    except NotSendableError:
+        path.write_bytes(dumps(step))
+    return Workload(name_of(step), path, True, list(sys.path), Spool(inputs, folder / "inputs"))
+
+
+def name_of(step: Callable[..., Any]) -> str:
+    return getattr(step, "__name__", type(step).__name__)
+
+
+def _dumps_by_value(step: Callable[[Any], Any], module: Any) -> bytes:
+    """A function of the user's goes with its globals as they are now, which importing its module would not give."""
+    from stanch.model import paths
+
+    if module is None or paths.is_library(getattr(module, "__file__", None) or "<builtin>"):
+        return dumps(step)
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        return dumps(step)
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
+def dumps(value: object) -> bytes:
+    try:
+        data: bytes = cloudpickle.dumps(value)
+    except Exception as error:
+        raise NotSendableError(f"it cannot be pickled ({type(error).__name__})") from error
+    return data
+
+
+def read_inputs(path: Path) -> Iterator[Any]:
+    """Yield a file's lines, as text or, for JSON Lines, parsed. Blank lines are skipped."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise StanchError(
+            f"{path}: --inputs takes lines of text, or JSON Lines in a .jsonl file, and not {path.suffix}"
+        )
+    if path.exists() and not path.is_file():
+        raise StanchError(f"{path} is not a regular file, and the inputs are read more than once")
+    number = 0
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+                if "\0" in line:
+                    raise StanchError(f"{path}:{number}: holds a NUL character. Save the file as UTF-8 text.")
+                if len(line) == _LONGEST_LINE:
+                    raise StanchError(f"{path}:{number}: a line may have up to {_LONGEST_LINE >> 20} Mi characters")
+                if line.strip():
+                    yield json.loads(line) if path.suffix.lower() in _JSON_LINES else line.removesuffix("\n")
+    except OSError as error:
+        raise StanchError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise StanchError(f"{path} is not UTF-8. Save it again with that encoding.") from None
+    except (ValueError, RecursionError) as error:
+        raise StanchError(f"{path}:{number}: not JSON: {getattr(error, 'msg', type(error).__name__)}") from None
