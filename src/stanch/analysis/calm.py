@@ -4,6 +4,7 @@ from stanch import knowledge
 from stanch.analysis import growth
 from stanch.analysis.case import Case
 from stanch.analysis.curves import LEAST_RESIDENT_BYTES
+from stanch.analysis.garbage import HOLDER as GARBAGE_HOLDER
 from stanch.analysis.holders import NATIVE_CODE
 from stanch.model import meters
 from stanch.model.diagnosis import Finding
@@ -35,7 +36,7 @@ def _garbage(case: Case) -> Finding | None:
         "python",
         case.live_rate if rises else None,
         case.best_site(),
-        holder="reference cycles that wait for a collection",
+        holder=GARBAGE_HOLDER,
         held=garbage.cycles,
         level_bytes=garbage.peak_bytes,
         bytes_gained=garbage.peak_bytes,

@@ -10,7 +10,7 @@ from stanch.analysis.phases import working_phase
 from stanch.analysis.sites import Site
 from stanch.model import meters
 from stanch.model.diagnosis import Finding, Layer, Verdict
-from stanch.model.records import History
+from stanch.model.records import History, Snapshot
 from stanch.trend.rate import Rate
 from stanch.trend.shape import FEWEST_POINTS
 
@@ -40,12 +40,16 @@ class Case:
         self.snapshots = [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
 
     @cached_property
+    def paced_snapshots(self) -> list[Snapshot]:
+        return [replace(s, seconds=self.curves.at_even_pace(s.seconds)) for s in self.snapshots]
+
+    @cached_property
     def holders(self) -> list[holders.Holder]:
-        return holders.find(self.snapshots, self.curves.is_between_steps)
+        return holders.find(self.paced_snapshots, self.curves.is_between_steps)
 
     @cached_property
     def garbage(self) -> garbage.Garbage | None:
-        return garbage.find(self.snapshots)
+        return garbage.find(self.paced_snapshots)
 
     @cached_property
     def live_rate(self) -> Rate | None:

@@ -37,6 +37,8 @@ class Curve:
     noise: float
     per_second: Rate | None
     since_seconds: float
+    points: list[Point]
+    """By time, without stanch's intervals."""
 
     @property
     def rises(self) -> bool:
@@ -56,6 +58,7 @@ class Curves:
         self.steps = _gained(samples, meters.STEPS)
         self._work = self._steps() if self.steps else self._cpu_seconds()
 
+        self._steps_per_second = self._calm_pace() if self.steps else None
         self.is_between_steps = meters.STEP_SECONDS in samples[-1].meters
         quieter = QUIETER_BETWEEN_STEPS if self.is_between_steps else 1
         places = Counter(sample.meters[meters.PLACE] for sample in samples if meters.PLACE in sample.meters)
@@ -91,7 +94,21 @@ class Curves:
         return sorted(name.removeprefix(meters.POOL_PREFIX) for name in names)
 
     def per_step(self, per_second: float | None) -> float | None:
-        return per_second * self.seconds / self.steps if self.steps and per_second is not None else None
+        return per_second / self._steps_per_second if self._steps_per_second and per_second is not None else None
+
+    def at_even_pace(self, seconds: float) -> float:
+        """Return when a moment would have come had stanch not slowed the steps."""
+        if not self._steps_per_second:
+            return seconds
+        return self._work[min(bisect_left(self._times, seconds), len(self._work) - 1)] / self._steps_per_second
+
+    def _calm_pace(self) -> float | None:
+        pairs = pairwise(zip(self.samples, self._work, strict=True))
+        calm = [
+            (b.seconds - a.seconds, j - i) for (a, i), (b, j) in pairs if meters.DISTURBED not in a.meters | b.meters
+        ]
+        seconds = sum(seconds for seconds, _ in calm)
+        return sum(steps for _, steps in calm) / seconds if seconds else None
 
     def _outside_frameworks(self, prefix: str) -> Callable[[Meters], float | None]:
         has_framework = self.device_reserved.level is not None
@@ -143,8 +160,10 @@ class Curves:
             trend = replace(trend, shape="saturated")
         level = min((value for _, value in readings[-_EDGE_SAMPLES:]), default=None)
         per_second, rising_seconds = _per_second(trend, points, by_time)
+        if trend.rate and self._steps_per_second and points is by_work:
+            per_second = trend.rate.scaled(self._steps_per_second)
         since = self.start_seconds if rising_seconds is None else self.end_seconds - rising_seconds
-        return Curve(trend.shape, trend.gain + hidden_gain, level, trend.noise, per_second, since)
+        return Curve(trend.shape, trend.gain + hidden_gain, level, trend.noise, per_second, since, by_time)
 
     def _splice(
         self, readings: list[tuple[int, float]], most_left_behind: float

@@ -1,6 +1,146 @@
-def find(case):
-    return []
+"""Findings of device memory, in three layers: live tensors, the framework's cache, and all outside any framework."""
+
+from dataclasses import replace
+
+from stanch.analysis import garbage, holders
+from stanch.analysis.case import Case
+from stanch.analysis.curves import LEAST_DEVICE_BYTES, LEAST_DRIVER_BYTES, Curve
+from stanch.analysis.growth import held_by
+from stanch.model import meters
+from stanch.model.diagnosis import ALARMS, Finding
+from stanch.model.records import History, Snapshot
+from stanch.trend.rate import Rate
+
+CACHE = "the framework's device cache"
+
+_TELLING_SHARE = 0.1
+_GARBAGE_SHARE = 0.3
+_LEAST_BOUNDED_BYTES = 32_000_000
+_MOST_HOLDERS = 3
+_GROWN = ("rising", "slowing", "stairs", "saturated")
 
 
-def with_failures(f, h):
-    return f
+def find(case: Case) -> list[Finding]:
+    curves = case.curves
+    findings = _live(case) if curves.device_live.level is not None else []
+    cached = curves.device_reserved.gain - curves.device_live.gain
+    if curves.device_reserved.shape in _GROWN and cached >= LEAST_DRIVER_BYTES:
+        held = "free blocks and fragments, kept for reuse"
+        findings.append(case.finding("allocator", "device", None, None, holder=CACHE, held=held, bytes_gained=cached))
+    if curves.device_outside.shape in _GROWN:
+        findings.append(_outside(case, curves.device_outside))
+    elif curves.device_counter.rises and not findings:
+        note = "Only Windows' GPU Process Memory counters show this, and they can rise without a leak (KB4490156)."
+        findings.append(replace(_outside(case, curves.device_counter), kind="inconclusive", notes=(note,)))
+    return findings
+
+
+def _on_device(snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, nodes=tuple(node._replace(total_bytes=node.device_bytes) for node in snapshot.nodes))
+
+
+def _live(case: Case) -> list[Finding]:
+    curve = case.curves.device_live
+    snapshots = [_on_device(snapshot) for snapshot in case.paced_snapshots]
+    found, waiting = holders.find(snapshots, case.curves.is_between_steps), garbage.find(snapshots)
+    site = next(iter(case.sites("device") or case.sites("running")), None)
+    rate = curve.per_second if curve.rises else None
+    findings = []
+    if waiting and waiting.peak_bytes >= LEAST_DEVICE_BYTES and (waiting.swing_bytes or not rate):
+        is_the_rise = waiting.bytes_per_second >= _GARBAGE_SHARE * curve.speed > 0
+        sizes = {"level_bytes": waiting.peak_bytes, "bytes_gained": waiting.peak_bytes}
+        findings.append(
+            case.finding(
+                "garbage",
+                "device",
+                rate if is_the_rise else None,
+                site,
+                holder=garbage.HOLDER,
+                held=waiting.cycles,
+                **sizes,
+            )
+        )
+        if is_the_rise or not rate:
+            return findings
+    if rate:
+        telling = [h for h in found if h.still_growing and h.bytes_per_second >= _TELLING_SHARE * rate.value][
+            :_MOST_HOLDERS
+        ]
+        visible = sum(holder.bytes_per_second for holder in telling)
+        for rank, holder in enumerate(telling):
+            share: Rate = rate.scaled(holder.bytes_per_second / visible)
+            findings.append(
+                replace(held_by(case, holder, share, None if rank else site, _free_bytes(case)), layer="device")
+            )
+        if not telling:
+            unowned = holders.NATIVE_CODE if len(snapshots) >= 2 else None
+            findings.append(case.finding("leak", "device", rate, site, holder=unowned, held="device tensors"))
+    elif curve.shape in _GROWN and curve.gain >= _LEAST_BOUNDED_BYTES:
+        names = (
+            {"holder": found[0].expression, "held": ", ".join(found[0].types)} if found else {"held": "device tensors"}
+        )
+        findings.append(
+            case.finding("bounded", "device", None, site, level_bytes=curve.gain, bytes_gained=curve.gain, **names)
+        )
+    return findings
+
+
+def _outside(case: Case, curve: Curve) -> Finding:
+    return case.finding(
+        "leak" if curve.rises else "bounded",
+        "device",
+        curve.per_second if curve.rises else None,
+        next(iter(case.sites("running")), None),
+        holder=holders.NATIVE_CODE,
+        held="device memory outside any framework, such as ONNX Runtime's or a raw cudaMalloc",
+        bytes_gained=curve.gain,
+        level_bytes=None if curve.rises else curve.gain,
+    )
+
+
+def _free_bytes(case: Case) -> float | None:
+    values = next(
+        (s.meters for s in reversed(case.curves.samples) if meters.total(s.meters, meters.DEVICE_FREE_PREFIX)), {}
+    )
+    return min((value for name, value in values.items() if name.startswith(meters.DEVICE_FREE_PREFIX)), default=None)
+
+
+def with_forecast(case: Case, finding: Finding) -> Finding:
+    free = _free_bytes(case) if finding.layer == "device" and finding.kind in ALARMS else None
+    return (
+        replace(finding, seconds_to_device_limit=free / finding.bytes_per_second)
+        if free and finding.bytes_per_second
+        else finding
+    )
+
+
+def with_failures(findings: list[Finding], histories: list[History]) -> list[Finding]:
+    """Say of an out-of-memory error whether the memory crept up, or one step does not fit."""
+    for history in histories:
+        failed = next((sample for sample in history.samples if sample.meters.get(meters.DEVICE_FAILURES)), None)
+        if failed is None:
+            continue
+        note = f"An allocation of {failed.meters[meters.DEVICE_FAILED_BYTES] / 1e6:,.0f} MB ran out of device memory"
+        for index, finding in enumerate(findings):
+            if finding.layer == "device" and finding.kind != "allocator" and finding.bytes_per_second:
+                findings[index] = replace(finding, notes=(f"{note}, which had crept up.", *finding.notes))
+                return findings
+        snapshot = next((s for s in history.snapshots if s.seconds >= failed.seconds), None)
+        holder, held = holders.largest(_on_device(snapshot)) if snapshot else (None, None)
+        level = meters.total(failed.meters, meters.DEVICE_LIVE_PREFIX)
+        notes = (f"{note}. No creep was seen before: one step does not fit.",)
+        process = history.process
+        failure = Finding(
+            "bounded",
+            "device",
+            None,
+            holder=holder,
+            held=held,
+            level_bytes=level,
+            process=process.name,
+            pids=(process.pid,),
+            notes=notes,
+        )
+        alarms = [finding for finding in findings if finding.kind in ALARMS]
+        return [*alarms, failure, *findings[len(alarms) :]]
+    return findings

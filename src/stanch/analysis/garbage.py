@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from stanch.model.records import Snapshot
 
+HOLDER = "reference cycles that wait for a collection"
+
 _MOST_CYCLES = 2
 _TELLING_SHARE = 0.2
 

@@ -9,7 +9,7 @@ from stanch.model.records import Sample
 _TYPICAL_BLOCK_BYTES = 64
 _WARM_UP_STEPS = 2
 _WARM_UP_SHARE = 0.1
-_FEWEST_STEPS = 8
+_FEWEST_STEPS = 4
 
 
 class Gauge(Enum):

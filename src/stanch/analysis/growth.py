@@ -102,7 +102,7 @@ def _is_work(held: str | None) -> bool:
     return any(name in (held or "") for name in _WORK_TYPES)
 
 
-def held_by(case: Case, holder: Holder, rate: Rate | None, site: Site | None) -> Finding:
+def held_by(case: Case, holder: Holder, rate: Rate | None, site: Site | None, headroom: float | None = None) -> Finding:
     fact = knowledge.about("holder", f"{holder.expression} {' '.join(holder.types)}")
     notes = (fact.advice,) if fact and fact.advice else ()
     kind: Verdict = "leak"
@@ -112,7 +112,7 @@ def held_by(case: Case, holder: Holder, rate: Rate | None, site: Site | None) ->
     elif fact and fact.kind == "bounded":
         kind = "bounded"
     elif holder.limit_bytes is not None:
-        headroom = case.curves.last(meters.HEADROOM_BYTES)
+        headroom = headroom or case.curves.last(meters.HEADROOM_BYTES)
         fits = headroom is None or holder.limit_bytes - holder.total_bytes < headroom
         kind, level = ("bounded", holder.limit_bytes) if fits else ("leak", None)
         notes += (f"It is limited to {holder.limit_items:,} entries" + ("." if fits else ", which will not fit."),)

@@ -69,6 +69,11 @@ def find(snapshots: Sequence[Snapshot], is_trial: bool = False) -> list[Holder]:
     return _merge_insides(sorted(holders, key=lambda holder: -holder.bytes_per_second))
 
 
+def largest(snapshot: Snapshot) -> tuple[str | None, str | None]:
+    """Return the expression and the type of what holds the most in one snapshot."""
+    return _Growth([replace(snapshot, nodes=()), snapshot], False).largest()
+
+
 def _merge_insides(holders: list[Holder]) -> list[Holder]:
     """Make one holder of several inside one extension object, or inside native code: the user can reach no further."""
     merged: dict[str, Holder] = {}
@@ -175,6 +180,8 @@ class _Growth:
             f"{self.nodes[i].type_name} {self.nodes[i].detail}".strip()
             for i in [index] * (self._multiplies(index) or not below) + below + crowds
         ]
+        insides = [self.nodes[i].type_name for i in self._path(index) if not self.nodes[i].label]
+        contents = [name for name in insides if name not in _PLAIN_TYPES] * (contents[0] in _PLAIN_TYPES) + contents
         limit = node.limit or (self.nodes[node.parent].limit if node.parent >= 0 else None)
         limit = limit if limit and items > 0 and node.items <= limit else None
         heads = self._series(index, "oldest")[first : last + 1]
@@ -198,6 +205,15 @@ class _Growth:
             is_users=self.nodes[path[0]].root in ("module", "frame"),
             is_thread_local=self.nodes[path[0]].root.endswith("frame") and self._multiplies(path[0]),
         )
+
+    def largest(self) -> tuple[str | None, str | None]:
+        roots = [index for index, node in enumerate(self.nodes) if node.root and node.total_bytes]
+        if not roots:
+            return None, None
+        path = [max(roots, key=lambda index: self.nodes[index].total_bytes)]
+        path += self._heaviest_line(path[0], 0, 1)
+        last = self.nodes[path[-1]]
+        return self._express(path, []), f"{last.type_name} {last.detail}".strip()
 
     def _pace(self, index: int, first: int, last: int) -> float:
         return (self._totals[last][index] - self._totals[first][index]) / (

@@ -17,7 +17,7 @@ _FACT_SHARE = 0.3
 _TYPE_DEPTH = 8
 _PLUMBING = re.compile(r"wrap|decorat|_impl$|^inner$")
 _UNKNOWN = "<unknown>"
-_EVIDENCE: dict[str, SiteEvidence] = {"allocated": "allocated", "running": "running"}
+_EVIDENCE: dict[str, SiteEvidence] = {"allocated": "allocated", "device": "allocated", "running": "running"}
 
 
 @dataclass(frozen=True)

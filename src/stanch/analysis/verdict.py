@@ -5,7 +5,6 @@ from dataclasses import replace
 from stanch.analysis import calm, device, growth, piles, routes
 from stanch.analysis.case import Case, can_judge
 from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_BYTES
-from stanch.analysis.phases import working_phase
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Verdict
 from stanch.model.records import History, Recording
@@ -46,7 +45,7 @@ def diagnose(recording: Recording) -> Diagnosis:
         seconds_to_limit=_seconds_to_limit(judged) if verdict in ALARMS else None,
         smallest_visible_bytes_per_second=_smallest_visible(main) if main and verdict == "steady" else None,
         longest_pause_seconds=max(pauses, default=None),
-        curve_bytes=_curve(main.history) if main else (),
+        curve_bytes=_curve(main) if main else (),
         advice=advice,
         unseen=_unseen(histories, cases),
     )
@@ -59,7 +58,11 @@ def _can_be_judged(history: History, run_seconds: float) -> bool:
 
 def findings_of(case: Case) -> list[Finding]:
     piled = piles.find(case)
-    return routes.name(case, piled + device.find(case) + growth.find(case, piled) + calm.find(case))
+    on_device = [device.with_forecast(case, finding) for finding in device.find(case)]
+    on_host = growth.find(case, piled) + calm.find(case)
+    # A tensor on a device also has a small object on the host.
+    on_host = [finding for finding in on_host if finding.holder not in {other.holder for other in on_device}]
+    return routes.name(case, piled + on_device + on_host)
 
 
 def _is_trifle(finding: Finding) -> bool:
@@ -97,7 +100,9 @@ def _add(first: Finding, second: Finding) -> Finding:
 
 def _rank(finding: Finding, seconds: float) -> tuple[bool, float]:
     size = finding.bytes_gained or (finding.bytes_per_second or 0.0) * seconds
-    return finding.kind not in ALARMS, -size * (_ALLOCATOR_WEIGHT if finding.holder == "glibc's malloc" else 1)
+    return finding.kind not in ALARMS, -size * (
+        _ALLOCATOR_WEIGHT if finding.holder in ("glibc's malloc", device.CACHE) else 1
+    )
 
 
 def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | None]:
@@ -108,14 +113,14 @@ def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | 
     ):
         return "inconclusive", "Memory was still growing, but more and more slowly. Run at least three times as long."
     if findings:
-        return findings[0].kind, None
+        return findings[0].kind, findings[0].notes[0] if findings[0].kind == "inconclusive" else None
     if not any(case.curves.seconds >= _LEAST_CALM_SECONDS or case.curves.is_between_steps for case in cases):
         return "inconclusive", "The program did too little after its start-up. Keep it at work for ten seconds or more."
     return "steady", None
 
 
 def _seconds_to_limit(judged: list[tuple[Finding, Case]]) -> float | None:
-    growing = {case for finding, case in judged if finding.kind in ALARMS}
+    growing = {case for finding, case in judged if finding.kind in ALARMS and finding.layer != "device"}
     speed = sum(
         max(c.curves.resident.speed + c.curves.shared.speed, c.live_rate.value if c.live_rate else 0) for c in growing
     )
@@ -133,9 +138,8 @@ def _smallest_visible(case: Case) -> float:
     return 1.25 * max(least, 3 * native.noise, blocks) / curves.seconds
 
 
-def _curve(history: History) -> tuple[float, ...]:
-    phase = [sample for sample in working_phase(history.samples) if meters.DISTURBED not in sample.meters]
-    points = [(s.seconds, s.meters[meters.RESIDENT_BYTES]) for s in phase if meters.RESIDENT_BYTES in s.meters]
+def _curve(case: Case) -> tuple[float, ...]:
+    points = case.curves.resident.points
     return tuple(value for _, value in envelope.lowest(points, _CURVE_POINTS)) if points else ()
 
 

@@ -26,6 +26,7 @@ class Finding:
     level_bytes: float | None = None
     count_per_second: float | None = None
     seconds_to_descriptor_limit: float | None = None
+    seconds_to_device_limit: float | None = None
     released_share: float | None = None
     route: str | None = None
     process: str = ""

@@ -22,6 +22,7 @@ from stanch.probe import (
     snapshot,
     window,
 )
+from stanch.probe.adapters import torch_devices
 from stanch.probe.channel import Channel, DescriptorLostError
 from stanch.probe.sampler import Sampler
 from stanch.probe.steps import StepCounter
@@ -81,7 +82,7 @@ class Agent:
                 self._serve(self._channel)
             except BaseException as error:
                 window.close()
-                adapters.close_device_window()
+                torch_devices.stop_history()
                 self._disconnect()
                 if not isinstance(error, DescriptorLostError):
                     break
@@ -97,7 +98,7 @@ class Agent:
             wire.OPEN_WINDOW: window.open,
             wire.CLOSE_WINDOW: window.close,
             wire.ORIGINS: origins.report,
-            wire.DEVICE_WINDOW: adapters.switch_device_window,
+            wire.DEVICE_WINDOW: torch_devices.switch_history,
             wire.ORDER: mailbox.deliver,
         }
         while True:
@@ -111,7 +112,7 @@ class Agent:
             except Exception as error:
                 answer = wire.encode((None, describe_failure(error)))
             if request == wire.SNAPSHOT:
-                adapters.note_snapshot()
+                torch_devices.note_snapshot()
             channel.send(answer)
 
 

@@ -70,12 +70,20 @@ def headline(diagnosis: Diagnosis) -> str:
         return diagnosis.advice or ""
     if not diagnosis.findings:
         smallest = diagnosis.smallest_visible_bytes_per_second
-        return f"No growth in {extent}." + (f" A leak of {size(smallest)}/s would have shown." if smallest else "")
+        if not smallest:
+            return f"No growth in {extent}."
+        leak = (
+            f"{size(smallest * diagnosis.seconds / diagnosis.steps)} per step"
+            if diagnosis.steps
+            else f"{size(smallest)}/s"
+        )
+        return f"No growth in {extent}. A leak of {leak} would have shown."
     first = diagnosis.findings[0]
     if diagnosis.verdict not in ALARMS:
         return f"{amount(first)}, in {extent}."
     text = f"{amount(first)}, no plateau in {extent}."
     forecasts = [(f.seconds_to_descriptor_limit, "Descriptors run out") for f in diagnosis.findings]
+    forecasts += [(f.seconds_to_device_limit, "The device is full") for f in diagnosis.findings]
     if diagnosis.limit_bytes and not diagnosis.out_of_memory:
         forecasts.append(
             (diagnosis.seconds_to_limit, f"The {diagnosis.limit_source}'s {size(diagnosis.limit_bytes)} is full")

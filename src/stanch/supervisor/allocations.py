@@ -15,7 +15,9 @@ _MOST_STACKS = 200
 _PROVING_SHARE = 0.3  # What is allocated in this last part of the window has had no time to be freed.
 _LONGEST_SYMBOL = 120
 _FRAMES_BEFORE_PYTHON = 30
-_TRACING = re.compile(r"LineArray|[mM]onitoring_?[dD]ata|_Py_Instrument")  # What being traced costs the interpreter.
+_TRACING = re.compile(
+    r"LineArray|[mM]onitoring_?[dD]ata|_Py_Instrument|__Pyx_Trace"
+)  # What being traced costs the interpreter.
 _LOOP = re.compile(r"_PyEval_EvalFrameDefault|_TAIL_CALL_")
 _INTERPRETER = re.compile(
     r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|Modules/(main|gcmodule)"
@@ -72,12 +74,16 @@ def _frames(record: Any, libraries: Libraries, working_folder: str) -> tuple[Fra
             file = next(remaining, UNKNOWN)
         if entry in python:
             frames += stacks.python_frames([(file, line, function)], working_folder)
-        elif not _INTERPRETER.search(file):
+        elif not _INTERPRETER.search(file) and not function.startswith("__Pyx_"):
             frames.append(Frame(_native_file(file, working_folder), line, _symbol(function), "native"))
         elif all(frame.owner == "interpreter" for frame in frames):
             frames.append(Frame("", 0, _symbol(function), "interpreter"))  # These tell the type that was made.
     made_by = [frame.function for frame in frames if frame.owner == "interpreter"]
-    return () if len(made_by) == len(frames) or any(map(_TRACING.search, made_by[:3])) else stacks.abridge(frames)
+    return (
+        ()
+        if len(made_by) == len(frames) or any(_TRACING.search(frame.function) for frame in frames[:6])
+        else stacks.abridge(frames)
+    )
 
 
 def _native_file(file: str, working_folder: str) -> str:

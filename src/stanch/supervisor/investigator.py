@@ -27,10 +27,13 @@ _QUIET_GAPS = 3  # Growth after so many gaps without any is a new episode, and i
 
 _WINDOW_SECONDS = 0.8
 _LONGEST_WINDOW_SECONDS = 6.4
+_SHORTEST_WINDOW_SECONDS = 0.1
+_WINDOW_STEPS = 1000
 _WINDOW_BYTES = 48 << 20
 _FIRST_WINDOW_GAP_SECONDS = 4.0
 _WINDOW_GAP_GROWTH = 15
 
+_DEVICE_FAILURES_LOOKED_AT = 2
 _NOTABLE_RISE_BYTES = 16_000
 _MOST_RUNNING_STACKS = 30
 
@@ -46,8 +49,10 @@ class Depth:
 
 @dataclass(frozen=True)
 class _Window:
-    path: Path
+    path: Path | None
+    """Of memray's capture. A window of a device's history has none."""
     opened: float
+    steps: float | None
 
 
 class Investigator:
@@ -67,6 +72,7 @@ class Investigator:
 
         self._depth = depth
         self._windows = 0
+        self._device_failures = 0.0
         self._window: _Window | None = None
         self._window_seconds = _WINDOW_SECONDS
         self._window_due = 0.0
@@ -87,10 +93,6 @@ class Investigator:
         return self._copies > 0
 
     @property
-    def has_seen_growth(self) -> bool:
-        return self._grew_at is not None
-
-    @property
     def wants_more(self) -> bool:
         return self.snapshots < self._depth.snapshots
 
@@ -99,8 +101,18 @@ class Investigator:
 
     def consider(self, sample: Sample, running: tuple[Frame, ...]) -> None:
         now = sample.seconds
+        if sample.meters.get(meters.DEVICE_FAILURES, 0) > self._device_failures:
+            self._device_failures = sample.meters[meters.DEVICE_FAILURES]
+            if self._device_failures <= _DEVICE_FAILURES_LOOKED_AT:  # The program waits for this.
+                self.close_window()
+                self._take_snapshot(sample)
         if self._window:
-            if now - self._window.opened >= self._window_seconds or _size(self._window.path) >= _WINDOW_BYTES:
+            seconds, steps = (
+                now - self._window.opened,
+                sample.meters.get(meters.STEPS, 0) - (self._window.steps or math.inf),
+            )
+            has_steps = steps >= _WINDOW_STEPS and seconds >= _SHORTEST_WINDOW_SECONDS
+            if has_steps or seconds >= self._window_seconds or _size(self._window.path) >= _WINDOW_BYTES:
                 self.close_window()
             return
         self._suspicion.add(sample)
@@ -119,7 +131,7 @@ class Investigator:
             self._suspicion.mark()
             self.record_running(now)
             if growing and self.snapshots >= 2 and now >= self._window_due and self._windows < self._depth.windows:
-                self._open_window()
+                self._open_window(sample.meters.get(meters.STEPS))
 
     def _wants_tooth(self) -> bool:
         return self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
@@ -140,6 +152,9 @@ class Investigator:
     def _note_rise(self, sample: Sample, running: tuple[Frame, ...]) -> None:
         """Charge each rise to the stack seen with it, for when no allocation can be traced."""
         level = sample.meters.get(meters.MALLOC_USED_BYTES, 0) + sample.meters.get(meters.RESIDENT_BYTES, 0)
+        level += sum(
+            meters.total(sample.meters, p) or 0 for p in (meters.DEVICE_LIVE_PREFIX, meters.DEVICE_PROCESS_PREFIX)
+        )
         if not running or self._suspicion.is_importing:
             return
         if self._level_bytes is not None and level - self._level_bytes >= _NOTABLE_RISE_BYTES:
@@ -200,10 +215,18 @@ class Investigator:
                 if found:
                     self._watcher.record(Stacks(kind, now, 0.0, found))  # type: ignore[arg-type]
 
-    def _open_window(self) -> None:
+    def _open_window(self, steps: float | None) -> None:
         self._windows += 1
         self._window_due = self._watcher.now() + self._window_gap_seconds
         self._window_gap_seconds *= _WINDOW_GAP_GROWTH
+        if any(name.startswith(meters.DEVICE_LIVE_PREFIX) for name in self._growing):
+            try:
+                self._watcher.ask(wire.DEVICE_WINDOW, True)
+            except RefusedError as reason:
+                self._watcher.note_unseen(f"Allocation sites on the device: {reason}.")
+            else:
+                self._window = _Window(None, self._watcher.now(), steps)
+                return
         if not self._evidence.has_disk_for_window():
             self._watcher.note_unseen("Allocation sites: the temporary folder's disk is nearly full.")
             return
@@ -214,11 +237,14 @@ class Investigator:
         except RefusedError as reason:
             self._watcher.note_unseen(f"Allocation sites: {reason}.")
         else:
-            self._window = _Window(path, self._watcher.now())
+            self._window = _Window(path, self._watcher.now(), steps)
 
     def close_window(self) -> None:
         window, self._window = self._window, None
         if window is None:
+            return
+        if window.path is None:
+            self._close_device_window(window)
             return
         with contextlib.suppress(RefusedError, EOFError, OSError):
             self._watcher.ask(wire.CLOSE_WINDOW)
@@ -235,13 +261,21 @@ class Investigator:
 
         self._evidence.collect_allocations(window.path, self._watcher.working_folder, keep)
 
+    def _close_device_window(self, window: _Window) -> None:
+        sizes: dict[tuple[Frame, ...], list[int]] = {}
+        with contextlib.suppress(RefusedError, EOFError, OSError):
+            for raw, size in self._watcher.ask(wire.DEVICE_WINDOW, False):
+                sizes.setdefault(stacks.python_frames(raw, self._watcher.working_folder), []).append(size)
+        found = tuple(Stack(frames, sum(blocks), len(blocks)) for frames, blocks in sizes.items())
+        self._watcher.record(Stacks("device", window.opened, self._watcher.now() - window.opened, found))
+
     def _disturb(self) -> None:
         self.has_disturbed = True
         self._suspicion.restart()
 
 
-def _size(path: Path) -> int:
+def _size(path: Path | None) -> int:
     try:
-        return path.stat().st_size
+        return path.stat().st_size if path else 0
     except OSError:
         return 0

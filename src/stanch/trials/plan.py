@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from stanch import knowledge
 from stanch.analysis import experiments
@@ -26,6 +27,7 @@ _GROWING_SECONDS = 2.5
 _QUICK_SECONDS = 1.0
 _SIDE_TRIAL_SECONDS = 10.0
 _PYTHON_CACHE_SECONDS = 6.0  # The limit of a cache written in Python can usually be read.
+_SHOWN_COUNT, _SHOWN_READINGS = 5, 20
 _SHAPES_KEPT = 8
 _GARBAGE_STEPS = 30
 _SLOWEST_REMEDY = 4.0
@@ -101,11 +103,14 @@ def _watch_closely(lab: Lab, condition: Condition, patience: Patience, depth: De
 
 
 def _progress(session: Session, title: str) -> Progress:
-    if not session.watcher.investigator.has_seen_growth:
-        return Progress(title, session.steps)
-    samples = [s for s in session.history().samples if meters.STEPS in s.meters]
-    rates = [gauge.per_step(samples) for gauge in (Gauge.LIVE, Gauge.RESIDENT)]
-    return Progress(title, session.steps, True, next((rate for rate in rates if rate and rate > 0), None))
+    calm = list(takewhile(lambda sample: meters.DISTURBED not in sample.meters, session.history().samples))
+    for gauge in (Gauge.LIVE, Gauge.DEVICE, Gauge.RESIDENT, Gauge.THREADS, Gauge.DESCRIPTORS):
+        rate = gauge.per_step(calm, from_start=False)
+        if rate and rate * calm[-1].meters[meters.STEPS] >= (
+            _SHOWN_COUNT if gauge.is_count else _SHOWN_READINGS * gauge.readable
+        ):
+            return Progress(title, session.steps, True, None if gauge.is_count else rate)
+    return Progress(title, session.steps)
 
 
 def _suspect(session: Session) -> str | None:

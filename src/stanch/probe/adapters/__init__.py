@@ -1,10 +1,13 @@
-"""What the probe knows of particular libraries. An adapter acts only once the program has imported its library."""
+"""What the probe knows of particular libraries. An adapter acts only once the program has imported its library.
+
+An adapter is a module with any of `meters`, `device_meters` and `inspectors`, each of which takes the library.
+"""
 
 from __future__ import annotations
 
 import sys
 
-from stanch.probe.adapters import numpy, pyarrow, torch
+from stanch.probe.adapters import cupy, jax, numpy, pyarrow, torch, torch_devices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,40 +15,57 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    Hidden = list[tuple[str, object]]
-    Inspector = tuple[type, Callable[[Any], int] | None, Callable[[Any], Hidden] | None]
-    """A base class, the bytes that an instance owns, and the labelled references that it hides from the gc."""
+    from stanch.probe.adapters.inspector import Inspector
 
-_ADAPTERS = {"numpy": numpy, "pyarrow.lib": pyarrow, "torch": torch}
+_ADAPTERS = (
+    ("cupy", cupy),
+    ("jax", jax),
+    ("numpy", numpy),
+    ("pyarrow.lib", pyarrow),
+    ("torch", torch),
+    ("torch", torch_devices),
+)
+
+_has_used_device = False
+_may_use_device = True
 
 
 def _loaded(hook: str) -> Iterator[tuple[Callable[..., Any], ModuleType]]:
-    for name, adapter in _ADAPTERS.items():
+    for name, adapter in _ADAPTERS:
         library = sys.modules.get(name)
-        if library and hasattr(adapter, hook) and not getattr(library.__spec__, "_initializing", False):
+        if (
+            library
+            and hasattr(adapter, hook)
+            and not getattr(getattr(library, "__spec__", None), "_initializing", False)
+        ):
             yield getattr(adapter, hook), library
 
 
+def _collect(hook: str, *arguments: object) -> Iterator[Any]:
+    for function, library in _loaded(hook):
+        try:
+            yield function(library, *arguments)
+        except Exception:
+            continue  # A release unlike the adapter, or a failing driver: those figures are unknown.
+
+
 def read_meters() -> dict[str, float]:
-    return {name: value for read, library in _loaded("meters") for name, value in read(library).items()}
+    global _has_used_device
+    devices = (
+        {name: value for values in _collect("device_meters") for name, value in values.items()}
+        if _may_use_device
+        else {}
+    )
+    _has_used_device |= bool(devices)
+    return {name: value for values in _collect("meters") for name, value in values.items()} | devices
+
+
+def note_fork() -> None:
+    """A device's driver does not survive a fork."""
+    global _may_use_device
+    _may_use_device = not _has_used_device
 
 
 def inspectors(kept: list[object]) -> list[Inspector]:
     """An adapter puts in `kept` each object that it makes and that may release the GIL when it is freed."""
-    return [inspector for make, library in _loaded("inspectors") for inspector in make(library, kept)]
-
-
-def note_fork():
-    pass
-
-
-def note_snapshot():
-    pass
-
-
-def close_device_window():
-    pass
-
-
-def switch_device_window():
-    pass
+    return [inspector for found in _collect("inspectors", kept) for inspector in found]

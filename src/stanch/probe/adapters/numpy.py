@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from stanch.probe.adapters.inspector import Inspector
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from stanch.probe.adapters import Hidden, Inspector
+    from stanch.probe.adapters.inspector import Hidden
 
 _OPAQUE_OWNERS = ("PyCapsule", "capsule")
 
@@ -30,4 +32,4 @@ def inspectors(numpy: Any, kept: list[object]) -> list[Inspector]:
             return [(".base", base)]
         return [("[*]", item) for item in flat_of(values)] if dtype_of(values).kind == "O" else []
 
-    return [(array, size, hidden)]
+    return [Inspector(array, size, hidden)]

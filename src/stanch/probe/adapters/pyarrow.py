@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from stanch.model.meters import POOL_PREFIX
+from stanch.probe.adapters.inspector import Inspector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from stanch.probe.adapters import Inspector
 
 
 def meters(arrow: Any) -> dict[str, float]:
@@ -20,7 +19,7 @@ def meters(arrow: Any) -> dict[str, float]:
 def inspectors(arrow: Any, kept: list[object]) -> list[Inspector]:
     def buffers_of(base: Any) -> Inspector:
         # Unlike `nbytes`, this keeps the GIL. Slices of one array each count its whole buffers.
-        return base, lambda data: int(base.get_total_buffer_size(data)), None
+        return Inspector(base, lambda data: int(base.get_total_buffer_size(data)))
 
     holders = arrow.Table, arrow.RecordBatch, arrow.ChunkedArray, arrow.Array
     return [buffers_of(base) for base in holders if hasattr(base, "get_total_buffer_size")]

@@ -1,19 +1,21 @@
-"""Size a tensor by the storage that it pins, its gradient, and the autograd graph behind it.
+"""Weigh a tensor by the storage that it pins, its gradient, and the autograd graph behind it.
 
 Only metadata is read: never a tensor's data, and nothing that would reach a device or run a user's hook.
 """
 
 from __future__ import annotations
 
+from stanch.probe.adapters.inspector import Inspector
+from stanch.probe.heap import weight
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from stanch.probe.adapters import Inspector
-
 # What malloc hands out for a TensorImpl with its StorageImpl, and for a graph node with its edges, roughly.
 _TENSOR_BYTES = 300
 _NODE_BYTES = 500
+_WITHOUT_MEMORY: tuple[str, ...] = ("meta",)
 
 
 class _Sizer:
@@ -42,11 +44,16 @@ class _Sizer:
         except RuntimeError:
             return 0  # Sparse and wrapper tensors have none.
         self._keep(storage)
-        # Memory on a device is no part of the process's, and the meta device has none.
-        if storage._cdata in self._storages or not self.base.is_cpu.__get__(tensor):
+        device = self.base.device.__get__(tensor).type
+        if storage._cdata in self._storages or device in _WITHOUT_MEMORY:
             return 0
         self._storages.add(storage._cdata)
-        return int(storage.nbytes())
+        return int(storage.nbytes()) if device == "cpu" else weight.on_device(storage.nbytes())
+
+    def describe(self, tensor: Any) -> str:
+        with self._core.DisableTorchFunction():
+            dtype, shape, device = (getattr(self.base, name).__get__(tensor) for name in ("dtype", "shape", "device"))
+        return f"{str(dtype).removeprefix('torch.')}{list(shape)} on {device}"
 
     def _graph_bytes(self, last: Any) -> int:
         total = 0
@@ -87,4 +94,4 @@ class _Sizer:
 
 def inspectors(torch: Any, kept: list[object]) -> list[Inspector]:
     sizer = _Sizer(torch, kept)
-    return [(sizer.base, sizer.size, None)]
+    return [Inspector(sizer.base, sizer.size, describe=sizer.describe)]

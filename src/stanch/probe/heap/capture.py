@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import gc
-import sys
+import threading
 
 from stanch.probe import adapters
-from stanch.probe.heap import containers
+from stanch.probe.heap import containers, weight
 from stanch.probe.heap.forest import Forest
 from stanch.probe.heap.kinds import Kinds
 from stanch.probe.heap.labels import Labeller
@@ -17,8 +17,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    Row = tuple[int, str, str, str, int, int, int, int, int, int | None, int]
-
 _SMALLEST_BYTES = 8192  # Lighter paths stay in their parent's total.
 # Light objects can stand for threads, descriptors or native memory: keep crowds, and all near the user's code.
 _CROWD = 8
@@ -26,9 +24,10 @@ _SMALLEST_NEAR_BYTES = 300
 _NEAR_DEPTH = 5
 _DEEPEST = 24
 _MOST_NODES = 60_000
+_MOST_OPENED = 1000  # Of a larger crowd, only so many members are looked into, and the figures below it are scaled.
 
 
-def capture(kept: list[object]) -> tuple[list[Row], dict[str, int]]:
+def capture(kept: list[object]) -> tuple[list[tuple[object, ...]], dict[str, int]]:
     """Return the nodes and a census of the threads.
 
     `kept` gains first all that refers to the program's objects, then what the adapters made.
@@ -42,69 +41,75 @@ def capture(kept: list[object]) -> tuple[list[Row], dict[str, int]]:
     walk_from_roots(forest, tracked)
     walk_orphans(forest, tracked)
     forest.sum_up()
-    return _rows(forest, Labeller(forest)), _count_threads(forest)
+    return _rows(forest, Labeller(forest, tracked)), _count_threads(forest)
 
 
-def _rows(forest: Forest, labeller: Labeller) -> list[Row]:
-    rows: list[Row] = []
+def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
     waiting = [
-        (-1, name, root, members, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()
+        (-1, name, root, members, 1.0, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()
     ]
-    for parent, label, root, members, depth, is_users in waiting:
-        total_bytes = sum(map(forest.total_bytes.__getitem__, members))
-        is_near = (is_users and depth <= _NEAR_DEPTH) or len(members) >= _CROWD
-        if total_bytes < (_SMALLEST_NEAR_BYTES if is_near else _SMALLEST_BYTES):
+    for parent, label, root, members, scale, depth, is_users in waiting:
+        total = sum(map(forest.weights.__getitem__, members))
+        is_near = is_users and depth <= _NEAR_DEPTH
+        least = _SMALLEST_NEAR_BYTES if is_near or len(members) >= _CROWD else _SMALLEST_BYTES
+        if weight.host_bytes(total) * scale < least and not weight.device_bytes(total):
             continue
+        opened = members[:: 1 + len(members) // _MOST_OPENED]
+        opened_scale = scale * len(members) / len(opened)
         first = forest.objects[members[0]]
         kind = forest.kinds.of(first)
-        items = sum([containers.items(forest.objects[member], kind) for member in members]) if root != "garbage" else 0
-        alone = len(members) == 1
-        total_objects = sum(map(forest.total_objects.__getitem__, members))
-        limit, oldest = (containers.limit(first, kind), containers.oldest(first, kind)) if alone else (None, 0)
+        items = sum([containers.items(forest.objects[member], kind) for member in opened]) if root != "garbage" else 0
+        limits = (containers.limit(first, kind), containers.oldest(first, kind)) if len(members) == 1 else (None, 0)
+        sizes = (
+            round(weight.host_bytes(total) * scale),
+            round(weight.objects(total) * scale),
+            round(items * opened_scale),
+        )
+        device_bytes = round(weight.device_bytes(total) * scale)
+        detail = kind.describe(first) if device_bytes and kind.describe else ""
         rows.append(
             (
                 parent,
                 label,
                 kind.name,
                 root,
-                len(members),
+                round(len(members) * scale),
                 id(first),
-                total_bytes,
-                total_objects,
-                items,
-                limit,
-                oldest,
-                0,
-                "",
+                *sizes,
+                *limits,
+                device_bytes,
+                detail,
             )
         )
-        if depth < _DEEPEST and len(rows) < _MOST_NODES:
-            groups = _group_children(forest, labeller, members, root)
-            waiting += [(len(rows) - 1, step, "", group, depth + 1, is_users) for (step, _), group in groups.items()]
+        if (
+            depth < _DEEPEST
+            and len(rows) < _MOST_NODES
+            and (is_near or len(members) > 1 or _has_heavy_child(forest, members[0], root == "library"))
+        ):
+            for (step, _), group in labeller.groups(opened, root).items():
+                waiting.append((len(rows) - 1, step, "", group, opened_scale, depth + 1, is_users))
     return rows
 
 
-def _group_children(
-    forest: Forest, labeller: Labeller, members: list[int], root: str
-) -> dict[tuple[str, int], list[int]]:
-    groups: dict[tuple[str, int], list[int]] = {}
-    for member in members:
-        if forest.total_objects[member] > 1:
-            for label, child in labeller.children(member, root):
-                groups.setdefault((label, id(type(forest.objects[child]))), []).append(child)
-    return groups
+def _has_heavy_child(forest: Forest, number: int, is_root: bool) -> bool:
+    if forest.kinds.of(forest.objects[number]).container and not is_root:
+        return True  # Its entries count together.
+    children = forest.children(number)
+    weights = forest.weights[children.start : children.stop]
+    return max(map(weight.host_bytes, weights), default=0) >= _SMALLEST_BYTES or weight.device_bytes(sum(weights)) > 0
 
 
 def _count_threads(forest: Forest) -> dict[str, int]:
     """Threads are told apart by class and function. Their names may hold data."""
     counts: dict[str, int] = {}
-    for thread in getattr(sys.modules.get("threading"), "_active", {}).values():
+    for thread in vars(threading)["_active"].values():
         kind = forest.kinds.of(thread)
         target: Any = (kind.attributes(thread) or {}).get("_target")
-        if type(target).__name__ == "method":
+        if forest.kinds.of(target).name == "method":
             target = target.__func__
         name = kind.name
-        if type(target).__name__ == "function":
+        if forest.kinds.of(target).name == "function":
             name += f" running {target.__module__}.{target.__qualname__}"
         counts[name] = counts.get(name, 0) + 1
     return counts

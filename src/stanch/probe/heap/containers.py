@@ -23,7 +23,7 @@ def items(thing: Any, kind: Kind) -> int:
         return int(_lru_cache_wrapper.cache_info(thing).currsize)
     if kind.name == _SIMPLE_QUEUE:
         return int(thing.qsize())
-    return len(kind.references(thing)) if kind.hidden else 0
+    return len(kind.hidden(thing)) if kind.hidden else 0
 
 
 def limit(thing: Any, kind: Kind) -> int | None:

@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+from array import array
+from itertools import compress
+from operator import ne
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from stanch.probe.heap.kinds import Kinds
 
 
@@ -16,10 +23,10 @@ class Forest:
         self.seen: set[int] = set()
         self.roots: dict[tuple[str, str], list[int]] = {}
         """The numbers of the objects in each root, by the root's kind and name."""
-        self._starts: list[int] = []
-        self._ends: list[int] = []
-        self.total_bytes: list[int] = []
-        self.total_objects: list[int] = []
+        self.weights: list[int] = []
+        self._starts = array("L")
+        self._ends = array("L")
+        self._ways: dict[int, tuple[Callable[[Any], int], int, Callable[[Any], list[object]] | None]] = {}
 
     def add_root(self, kind: str, name: str, thing: object) -> None:
         self.roots.setdefault((kind, name), []).append(len(self.objects))
@@ -29,38 +36,37 @@ class Forest:
     def children(self, number: int) -> range:
         return range(self._starts[number], self._ends[number])
 
-    def grow(self, levels: int | None = None) -> None:
-        while len(self._starts) < len(self.objects) and levels != 0:
-            self._grow_level()
-            levels = levels and levels - 1
-
-    def _grow_level(self) -> None:
+    def grow(self, levels: int = -1) -> None:
         # The hot loop: it runs once for each object and each reference in the heap.
-        objects, seen, known, kind_of = self.objects, self.seen, self.kinds.get, self.kinds.of
-        found, see = objects.append, seen.add
-        start, end, sized = self._starts.append, self._ends.append, self.total_bytes.append
-        for thing in objects[len(self._starts) :]:
-            kind = known(id(type(thing))) or kind_of(thing)
-            start(len(objects))
-            try:
-                size = kind.size(thing) + kind.header_bytes
-                references = kind.references(thing)
-            except Exception:
-                size, references = 0, []  # An object that is half built, or a library unlike its adapter.
-            for target in references:
-                address = id(target)
-                if address not in seen:
-                    see(address)
-                    found(target)
-            end(len(objects))
-            sized(size)
+        objects, seen, ways, weights, ends = self.objects, self.seen, self._ways, self.weights, self._ends
+        first, count = len(ends), len(objects)
+        if first == count:
+            return
+        self._starts.append(count)
+        while len(ends) < count and levels:
+            levels -= 1
+            for thing in objects[len(ends) :]:
+                try:
+                    size, base, references = ways[id(type(thing))]
+                except KeyError:
+                    kind = self.kinds.of(thing)
+                    size, base, references = ways[id(kind.cls)] = kind.size, kind.base_weight, kind.references
+                try:
+                    weight = base + size(thing)
+                    if references:
+                        for target in references(thing):
+                            if id(target) not in seen:
+                                seen.add(id(target))
+                                objects.append(target)
+                                count += 1
+                except Exception:
+                    weight = base  # An object that is half built, or a library unlike its adapter.
+                weights.append(weight)
+                ends.append(count)
+        self._starts += ends[first:-1]
 
     def sum_up(self) -> None:
-        """Add to each object's figures those of everything below it."""
-        total_bytes, starts, ends = self.total_bytes, self._starts, self._ends
-        total_objects = self.total_objects = [1] * len(total_bytes)
-        for number in reversed(range(len(total_bytes))):
-            start, end = starts[number], ends[number]
-            if start != end:
-                total_bytes[number] += sum(total_bytes[start:end])
-                total_objects[number] += sum(total_objects[start:end])
+        """Add to each object's weight that of everything below it."""
+        weights, starts, ends = self.weights, self._starts, self._ends
+        for number in compress(reversed(range(len(weights))), map(ne, reversed(starts), reversed(ends))):
+            weights[number] = sum(weights[starts[number] : ends[number]], weights[number])

@@ -9,13 +9,14 @@ from _collections import deque  # type: ignore[import-not-found]
 from types import GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType
 
 from stanch.probe import native
+from stanch.probe.heap import weight
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from stanch.probe.adapters import Hidden, Inspector
+    from stanch.probe.adapters.inspector import Inspector
 
 mro_of, namespace_of, _qualname_of, _flags_of, _basic_size_of, _dict_offset_of = (
     vars(type)[name].__get__
@@ -31,6 +32,7 @@ _PLAIN_GETTERS = frozenset(
     {"__traceback__", "__context__", "__cause__", "args", "tb_next", "f_back", "cell_contents", "__self__"}
     | {"__defaults__", "__kwdefaults__", "_callbacks", "_result", "_exception", "_coro", "_fut_waiter", "_loop"}
 )
+_FEWEST_DATA_KEYS = 64
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 
 # `mov rax, [first argument + offset]` on x86-64, with a one-byte and a four-byte offset.
@@ -65,18 +67,24 @@ class Kind:
         self.cls = cls
         self.name = class_name(cls)
         self._bases = mro_of(cls) or ()  # An extension's class has none until it is first used.
+        self._base_addresses = set(map(id, self._bases))
         self.container: Any = next((base for base in _CONTAINERS if self.extends(base)), None)
-        self.header_bytes = _GC_HEADER_BYTES if _flags_of(cls) & _HAS_GC else 0
-        self.size: Callable[[Any], int] = self._sizer()
-        self.hidden: Callable[[Any], Hidden] | None = None
-        for base, size, hidden in inspectors:
-            if self.extends(base):
-                self.size, self.hidden = size or self.size, hidden
+        has_gc = bool(_flags_of(cls) & _HAS_GC)
+        self.base_weight = weight.ONE_OBJECT + _GC_HEADER_BYTES * has_gc
+        inspector = next((inspector for inspector in inspectors if self.extends(inspector.base)), None)
+        self.size: Callable[[Any], int] = inspector.size if inspector else self._sizer()
+        self.hidden = inspector and inspector.hidden
+        self.describe = inspector and inspector.describe
+        self.references: Callable[[Any], list[object]] | None = gc.get_referents if has_gc else None
+        if self.container is dict:
+            self.references = _dict_references
+        elif hidden := self.hidden:
+            self.references = lambda thing: gc.get_referents(thing) + [target for _, target in hidden(thing)]
         self._has_dict = bool(_dict_offset_of(cls)) and not _flags_of(cls) & _IS_METACLASS
         self._readers: list[tuple[str, Callable[[Any], int]]] | None = None
 
     def extends(self, base: type) -> bool:
-        return id(base) in map(id, self._bases)
+        return id(base) in self._base_addresses
 
     def _sizer(self) -> Callable[[Any], int]:
         for base in self._bases:
@@ -84,14 +92,6 @@ class Kind:
             if type(method) is MethodDescriptorType and module_name(base) in _TRUSTED_SIZES:
                 return method
         return object.__sizeof__
-
-    def references(self, thing: Any) -> list[object]:
-        found = gc.get_referents(thing)
-        if self.container is dict and len(found) < 2 * dict.__len__(thing):
-            found += dict.keys(thing)  # The gc skips the keys when they are all strings.
-        if self.hidden:
-            found += [target for _, target in self.hidden(thing)]
-        return found
 
     def attributes(self, thing: Any) -> dict[Any, Any] | None:
         """Return an instance's or a class's own namespace."""
@@ -115,6 +115,14 @@ class Kind:
             except (AttributeError, ValueError, TypeError, RuntimeError):
                 continue  # Not set.
         return names
+
+
+def _dict_references(table: Any) -> list[object]:
+    found = gc.get_referents(table)
+    # The gc skips the keys when they are all strings. Those of a small dict are mostly names, shared with code.
+    if _FEWEST_DATA_KEYS < len(found) < 2 * dict.__len__(table):
+        found += dict.keys(table)
+    return found
 
 
 def _field_reader(base: type, name: str, descriptor: Any) -> Callable[[Any], int] | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import chain
+import gc
+from itertools import chain, compress, repeat
+from operator import is_
 from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType
 
 from stanch.probe import frames
@@ -10,7 +12,6 @@ from stanch.probe.heap.roots import locals_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
     from stanch.probe.heap.forest import Forest
@@ -18,13 +19,15 @@ if TYPE_CHECKING:
 
 ANY_ITEM = "[*]"
 _MOST_NAMED_KEYS = 64  # A larger dict is a table of data, even where a key happens to match a constant.
+_MOST_TYPES = 64
 _LONGEST_KEY = 60
 _FRAME_FIELDS = {id(GeneratorType): "gi_frame", id(CoroutineType): "cr_frame", id(AsyncGeneratorType): "ag_frame"}
 
 
 def _words_in_code(objects: list[object]) -> set[str]:
     """Return every name and string constant of the loaded functions and the running code."""
-    codes = [thing.__code__ for thing in objects if type(thing) is FunctionType]
+    functions: list[Any] = list(compress(objects, map(is_, map(type, objects), repeat(FunctionType))))
+    codes = [function.__code__ for function in functions]
     codes += [frame.f_code for innermost in frames.of_threads().values() for frame in frames.chain(innermost)]
     words = set(chain.from_iterable([code.co_names for code in codes]))
     constants = list(chain.from_iterable([code.co_consts for code in codes]))
@@ -34,27 +37,41 @@ def _words_in_code(objects: list[object]) -> set[str]:
 
 
 class Labeller:
-    def __init__(self, forest: Forest) -> None:
+    def __init__(self, forest: Forest, tracked: list[object]) -> None:
         self._forest = forest
-        self._words = _words_in_code(forest.objects)
+        self._words = _words_in_code(tracked if not gc.get_freeze_count() else forest.objects)
 
-    def children(self, number: int, root: str) -> Iterator[tuple[str, int]]:
-        """Yield the label and number of each child. An instance's `__dict__` and a closure are looked through."""
+    def groups(self, members: list[int], root: str) -> dict[tuple[str, int], list[int]]:
+        """Group the members' children by label and type."""
+        groups: dict[tuple[str, int], list[int]] = {}
+        for member in members:
+            if self._forest.children(member):
+                self._add_children(member, root, groups)
+        return groups
+
+    def _add_children(self, number: int, root: str, groups: dict[tuple[str, int], list[int]]) -> None:
+        """An instance's `__dict__` and a function's closure are looked through."""
         forest = self._forest
-        thing = forest.objects[number]
+        thing, children = forest.objects[number], forest.children(number)
         kind = forest.kinds.of(thing)
         if root not in ("", "native", "garbage") and type(thing) is dict:
-            names, attributes, default = self._variables(thing, " → " if root.endswith("frame") else "."), None, ""
+            names, inner, default = self._variables(thing, " → " if root.endswith("frame") else "."), None, ""
         else:
             attributes = kind.attributes(thing)
             names, default = self._names(thing, kind, attributes), ANY_ITEM if kind.container else ""
-        waiting = list(forest.children(number))
+            inner = thing.__closure__ or attributes if type(thing) is FunctionType else attributes
+        if not names and inner is None:  # A plain container, perhaps of millions.
+            types = list(map(id, map(type, forest.objects[children.start : children.stop])))
+            for address in list(dict.fromkeys(types))[:_MOST_TYPES]:
+                groups.setdefault((default, address), []).extend(compress(children, map(address.__eq__, types)))
+            return
+        waiting = list(children)
         for child in waiting:
             target = forest.objects[child]
-            if target is attributes or (type(thing) is FunctionType and target is thing.__closure__):
+            if target is inner:
                 waiting += forest.children(child)
             else:
-                yield names.get(id(target), default), child
+                groups.setdefault((names.get(id(target), default), id(type(target))), []).append(child)
 
     def _names(self, thing: Any, kind: Kind, attributes: dict[Any, Any] | None) -> dict[int, str]:
         names = kind.fields(thing)

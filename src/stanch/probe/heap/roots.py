@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from itertools import compress, repeat
+from operator import is_
 from threading import main_thread
 from types import CoroutineType, ModuleType
 
@@ -64,9 +66,9 @@ def walk_from_roots(forest: Forest, tracked: list[object]) -> None:
 def _lone_coroutines(tracked: list[object]) -> list[FrameType]:
     """Return the frames of the user's coroutine functions that have one call under way, such as `main`."""
     calls: dict[int, list[Any]] = {}
-    for thing in tracked:
-        if type(thing) is CoroutineType:
-            calls.setdefault(id(thing.cr_code), []).append(thing)
+    coroutines: Iterator[Any] = compress(tracked, map(is_, map(type, tracked), repeat(CoroutineType)))
+    for coroutine in coroutines:
+        calls.setdefault(id(coroutine.cr_code), []).append(coroutine)
     lone = [
         first for first, *others in calls.values() if not others and not paths.is_library(first.cr_code.co_filename)
     ]

@@ -1,3 +1,0 @@
-class Drivers:
-    def read(self, pid):
-        return {}
