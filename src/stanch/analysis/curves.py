@@ -18,6 +18,7 @@ Meters = Mapping[str, float]
 LEAST_NATIVE_BYTES = 400_000
 LEAST_BLOCKS = 6_000
 LEAST_RESIDENT_BYTES = 6_000_000
+LEAST_RESIDENT_ALONE_BYTES = 2_000_000  # Where it is the only meter of bytes.
 LEAST_THREADS = 8
 LEAST_DESCRIPTORS = 16
 LEAST_DEVICE_BYTES = 1_000_000
@@ -67,8 +68,9 @@ class Curves:
         # The last argument is the most that a trace or a walk in place leaves behind on that meter.
         self.native = self._judge(_native_bytes, LEAST_NATIVE_BYTES / quieter, 3e6)
         self.blocks = self._judge(lambda m: m.get(meters.PYTHON_BLOCKS), LEAST_BLOCKS / quieter, 50_000)
+        least_resident = LEAST_RESIDENT_BYTES if self.native.level else LEAST_RESIDENT_ALONE_BYTES
         self.free = self._judge(lambda m: m.get(meters.MALLOC_FREE_BYTES), LEAST_RESIDENT_BYTES, 8e6)
-        self.resident = self._judge(lambda m: m.get(meters.RESIDENT_BYTES), LEAST_RESIDENT_BYTES, 16e6)
+        self.resident = self._judge(lambda m: m.get(meters.RESIDENT_BYTES), least_resident, 16e6)
         self.shared = self._judge(lambda m: m.get(meters.SHARED_BYTES), LEAST_RESIDENT_BYTES, 0)
         self.copied = self._judge(_copied_bytes, LEAST_RESIDENT_BYTES, 8e6)
         self.threads = self._judge(lambda m: m.get(meters.THREADS), LEAST_THREADS, 0)

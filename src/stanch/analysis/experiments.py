@@ -1,5 +1,6 @@
 """Diagnose a recording of trials: the verdict from one, and trigger, proof and remedies from comparing them."""
 
+import math
 from dataclasses import replace
 
 from stanch.analysis import triggers, verdict
@@ -15,6 +16,8 @@ _OWNER_SHARE = 0.5
 _RESIDENT_DOMINATES = 3
 _LEAST_RESIDENT_BYTES = 6e6
 _LEAST_SWING_BYTES = 500_000
+_LOADS_OF_ROOM = 4
+_MAPPED_FILES_BYTES = 150e6  # A budget also counts libraries' code, which the meters leave out. This much covers torch.
 _FULL_TRIAL_SHARE = 0.3
 _SIDE_CONDITIONS: dict[Condition, str] = {
     "new-threads": "it is flat in one thread, and grows when each step has a new one",
@@ -39,6 +42,8 @@ def diagnose(recording: Recording) -> Diagnosis:
     diagnosis = trials.with_plateau(diagnosis)
     first = trials.with_proof(diagnosis.findings[0])
     diagnosis = replace(diagnosis, findings=(first, *diagnosis.findings[1:]), remedies=trials.remedies())
+    if diagnosis.verdict == "leak" and diagnosis.remedies and not diagnosis.remedies[0].cured:
+        diagnosis = replace(diagnosis, advice=diagnosis.advice or trials.containment())
     if yardstick := trials.trigger_yardstick():
         others = trials.samples("repeats"), trials.samples("old-shapes")
         trigger, detail = triggers.find(*yardstick, *others, recording.run.trials[0].distinct_shapes)
@@ -160,6 +165,23 @@ class _Trials:
                     Remedy(trial.change, trial.summary, cured, per_step and max(0.0, per_step), speed, problem)
                 )
         return tuple(sorted(remedies, key=lambda remedy: (not remedy.cured, -(remedy.speed or 0))))
+
+    def containment(self) -> str | None:
+        """Suggest a budget with room for two fresh workers, and for the growth while the second loads."""
+        samples = self.samples("reference")
+        fresh, finding = samples[0].meters.get(meters.RESIDENT_BYTES) if samples else None, self.main.findings[0]
+        if not fresh or finding.layer not in ("python", "native"):
+            return None
+        per_step = max(finding.bytes_per_step or 0.0, Gauge.RESIDENT.per_step(samples) or 0.0)
+        pace = (samples[-1].meters[meters.STEPS] - samples[0].meters[meters.STEPS]) / (
+            samples[-1].seconds - samples[0].seconds or 1.0
+        )
+        room = max(fresh, _LOADS_OF_ROOM * samples[0].seconds * per_step * pace)
+        budget = math.ceil((2 * (fresh + _MAPPED_FILES_BYTES) + room) / 1e8) * 100
+        return (
+            f'No fix cured it. stanch.contain(factory, budget="{budget}MB") would outlive it: a fresh worker takes '
+            f"{fresh / 1e6:,.0f} MB and {samples[0].seconds:.1f} s to load, and would serve about {room / max(per_step, 1):,.0f} steps."
+        )
 
     def with_proof(self, finding: Finding) -> Finding:
         gauge = self._gauge(for_remedies=False)

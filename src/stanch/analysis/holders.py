@@ -74,6 +74,13 @@ def largest(snapshot: Snapshot) -> tuple[str | None, str | None]:
     return _Growth([replace(snapshot, nodes=()), snapshot], False).largest()
 
 
+def heavy(snapshot: Snapshot, least_bytes: float) -> list[tuple[str, int]]:
+    """Return the expression and size of every path that holds so much."""
+    growth = _Growth([snapshot], False)
+    sizes = [node.total_bytes + node.device_bytes for node in snapshot.nodes]
+    return [(growth.expression(index), size) for index, size in enumerate(sizes) if size >= least_bytes]
+
+
 def _merge_insides(holders: list[Holder]) -> list[Holder]:
     """Make one holder of several inside one extension object, or inside native code: the user can reach no further."""
     merged: dict[str, Holder] = {}
@@ -214,6 +221,9 @@ class _Growth:
         path += self._heaviest_line(path[0], 0, 1)
         last = self.nodes[path[-1]]
         return self._express(path, []), f"{last.type_name} {last.detail}".strip()
+
+    def expression(self, index: int) -> str:
+        return self._express(self._path(index), [])
 
     def _pace(self, index: int, first: int, last: int) -> float:
         return (self._totals[last][index] - self._totals[first][index]) / (

@@ -10,6 +10,7 @@ from stanch.model import meters
 from stanch.model.diagnosis import Finding
 
 _MOST_PER_ITEM = 8  # One object may stand for a few threads or descriptors, or a few objects for one.
+_TELLING_SHARE = 0.25
 _BUSY_SHARE = 0.5
 _DRAINING_CPU_SHARE = 0.25
 
@@ -66,7 +67,8 @@ def _descriptors(case: Case) -> Finding | None:
     if not curve.rises or not curve.speed:
         return None
     holder = _holder_in_step(case, curve)
-    kinds = [kind for kind, _ in Counter(process.descriptor_kinds).most_common(2)]
+    gained = Counter(process.descriptor_kinds)
+    kinds = [kind for kind, count in gained.most_common(2) if count >= _TELLING_SHARE * gained.total()]
     held = "descriptors" + (f" ({', '.join(kinds)})" if kinds else "")
     left = process.descriptor_limit - curve.level if process.descriptor_limit and curve.level else None
     has_threads = case.curves.threads.rises

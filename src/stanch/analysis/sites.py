@@ -34,9 +34,8 @@ class Site:
 def find(traces: Sequence[Stacks], kind: str, since_seconds: float, prefer_last: bool = True) -> list[Site]:
     """Return the sites in the best trace of a kind, largest first."""
     candidates = [trace for trace in traces if trace.kind == kind and trace.stacks]
-    candidates = [trace for trace in candidates if trace.seconds >= since_seconds] or candidates[-1:] * (
-        kind != "allocated"
-    )
+    recent = [trace for trace in candidates if trace.seconds >= since_seconds]
+    candidates = recent if recent or _EVIDENCE.get(kind) == "allocated" else candidates[-1:]
     if not candidates:
         return []
     trace = candidates[-1] if prefer_last else max(candidates, key=lambda trace: _amount(trace.stacks))

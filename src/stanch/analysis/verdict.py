@@ -1,10 +1,12 @@
 """Rank the findings of every process, and give the verdict."""
 
+import re
 from dataclasses import replace
 
-from stanch.analysis import calm, device, growth, piles, routes
+from stanch import knowledge
+from stanch.analysis import calm, device, growth, holders, piles, routes
 from stanch.analysis.case import Case, can_judge
-from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_BYTES
+from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_ALONE_BYTES
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Verdict
 from stanch.model.records import History, Recording
@@ -13,6 +15,7 @@ from stanch.trend import envelope
 _LEAST_CALM_SECONDS = 2.0
 _LEAST_CHILD_SHARE = 0.2  # A child that ends sooner takes its memory with it.
 _MOST_FINDINGS = 8
+_FORGOTTEN_BYTES = 20e6
 _CURVE_POINTS = 24
 _ALLOCATOR_WEIGHT = 0.1  # Free heap is mostly the wake of some other finding.
 
@@ -46,7 +49,9 @@ def diagnose(recording: Recording) -> Diagnosis:
         smallest_visible_bytes_per_second=_smallest_visible(main) if main and verdict == "steady" else None,
         longest_pause_seconds=max(pauses, default=None),
         curve_bytes=_curve(main) if main else (),
-        advice=advice,
+        advice=" ".join(filter(None, [advice, *_forgotten(histories)])) or None,
+        command=run.command,
+        versions=_versions(histories, findings),
         unseen=_unseen(histories, cases),
     )
 
@@ -132,10 +137,27 @@ def _smallest_visible(case: Case) -> float:
     """Return the rate that would have stood out whichever meter it had moved."""
     curves = case.curves
     native, least = (
-        (curves.native, LEAST_NATIVE_BYTES) if curves.native.level else (curves.resident, LEAST_RESIDENT_BYTES)
+        (curves.native, LEAST_NATIVE_BYTES) if curves.native.level else (curves.resident, LEAST_RESIDENT_ALONE_BYTES)
     )
     blocks = max(LEAST_BLOCKS, 3 * curves.blocks.noise) * meters.BYTES_PER_BLOCK
     return 1.25 * max(least, 3 * native.noise, blocks) / curves.seconds
+
+
+def _forgotten(histories: list[History]) -> list[str]:
+    said: dict[str, str] = {}
+    for snapshot in [history.snapshots[-1] for history in histories if history.snapshots and history.process.is_root]:
+        for expression, size in holders.heavy(snapshot, _FORGOTTEN_BYTES):
+            if (fact := knowledge.about("holder", expression)) and fact.is_forgotten:
+                said.setdefault(
+                    fact.words, f"{size / 1e6:,.0f} MB is held by {fact.words} ({expression}). {fact.advice}"
+                )
+    return list(said.values())
+
+
+def _versions(histories: list[History], findings: list[Finding]) -> dict[str, str]:
+    """Return Python's version, and those of the libraries that the findings mention."""
+    mentioned = set(re.findall(r"\w+", repr([(f.holder, f.held, f.site) for f in findings]))) | {"Python"}
+    return {name: v for history in histories for name, v in history.process.versions.items() if name in mentioned}
 
 
 def _curve(case: Case) -> tuple[float, ...]:

@@ -1,6 +1,7 @@
 """`stanch check`"""
 
 import argparse
+import shlex
 import signal
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from stanch.cli.outputs import Outputs
 from stanch.model.diagnosis import ALARMS
 from stanch.model.errors import StanchError
+from stanch.model.records import Run
 from stanch.reports.progress import ProgressLine
 from stanch.reports.words import printable
 from stanch.trials import plan, workload
@@ -22,8 +24,9 @@ def main(options: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="stanch-") as folder:
         subject = workload.from_file(options.workload, options.inputs, Path(folder))
+        inputs = ["--inputs", options.inputs.name] if options.inputs else []
         outputs = Outputs(options)
-        writer = outputs.start_recording(subject.name)
+        writer = outputs.start_recording(Run(subject.name, shlex.join(["stanch", "check", *inputs, subject.name])))
         try:
             with ProgressLine(sys.stderr) as line:
                 diagnosis = plan.check(Lab(subject, writer, Caps(options.max_seconds, options.max_memory), line.show))
@@ -32,9 +35,8 @@ def main(options: argparse.Namespace) -> int:
         except StanchError as error:
             for text in getattr(error, "output", "").splitlines():
                 print(printable(text), file=sys.stderr)
-            writer.close()
-            outputs.discard_recording()
+            writer.discard()
             raise
     writer.close()
-    outputs.deliver(diagnosis, sys.stdout)
+    outputs.deliver(diagnosis, writer.recording(), sys.stdout)
     return _LEAK_STATUS if diagnosis.verdict in ALARMS else _INCONCLUSIVE_STATUS * (diagnosis.verdict == "inconclusive")

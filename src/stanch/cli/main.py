@@ -47,7 +47,8 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, records: bool = True) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        subparser.add_argument("--json", type=Path, metavar="FILE", help="also write the diagnosis as JSON")
+        for option, what in (("json", "JSON"), ("html", "one offline page"), ("markdown", "a bug report")):
+            subparser.add_argument(f"--{option}", type=Path, metavar="FILE", help=f"also write the diagnosis as {what}")
         if records:
             subparser.add_argument(
                 "--output", type=Path, metavar="FILE", help="the recording (default: a new file here)"
@@ -66,6 +67,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--max-memory", type=_size, default="2GB", metavar="SIZE", help="a trial's growth (2GB)")
     check.add_argument("workload", type=Path, metavar="WORKLOAD.py", help="defines step(state, x)")
+
+    attach = command("attach", "watch a process that is already running, with its children")
+    attach.add_argument(
+        "--duration", type=_seconds, metavar="SECONDS", help="default: until Ctrl-C, or up to 30 in a script"
+    )
+    attach.add_argument(
+        "--inject", action="store_true", help="load the probe into it, to name the holder (Python 3.14+)"
+    )
+    attach.add_argument("--trace", action="store_true", help="find allocation sites too, slowing it for about a second")
+    attach.add_argument("pid", type=int, metavar="PID")
 
     report = command("report", "diagnose recordings again", records=False)
     report.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")

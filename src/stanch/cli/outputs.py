@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import itertools
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -11,48 +12,58 @@ from typing import TextIO
 
 from stanch.model.diagnosis import Diagnosis
 from stanch.model.errors import StanchError
-from stanch.model.records import Run
+from stanch.model.records import Recording, Run
 from stanch.recording.writer import Writer
 
+FORMATS = ("json", "html", "markdown")
 _SQLITE_HEADER = b"SQLite format 3\0"
 
 
 class Outputs:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._json: Path | None = options.json
+        self._reports: dict[str, Path] = {name: path for name in FORMATS if (path := getattr(options, name))}
         self._recording: Path | None = getattr(options, "output", None)
         self._writer: Writer | None = None
-        if self._json:
-            _check_writable(self._json)
-            if self._recording and self._json.resolve() == self._recording.resolve():
-                raise StanchError("--json and --output name the same file")
+        paths = [path.resolve() for path in (*self._reports.values(), self._recording) if path]
+        if len(set(paths)) < len(paths):
+            raise StanchError("two outputs name the same file")
+        for path in self._reports.values():
+            _check_writable(path)
 
-    def start_recording(self, program: str) -> Writer:
+    def start_recording(self, run: Run) -> Writer:
         if self._recording is None:
-            names = (f"stanch-{Path(program).stem}{f'-{number}' * (number > 1)}.db" for number in itertools.count(1))
+            stem = re.sub(r"[^\w.-]+", "-", run.program.removesuffix(".py"))
+            names = (f"stanch-{stem}{f'-{number}' * (number > 1)}.db" for number in itertools.count(1))
             self._recording = next(Path(name) for name in names if not os.path.lexists(name))
-        self._writer = Writer(self._recording, Run(program))
+        self._writer = Writer(self._recording, run)
         return self._writer
 
-    def discard_recording(self) -> None:
-        if self._writer and self._recording:
-            self._recording.unlink()
-
-    def deliver(self, diagnosis: Diagnosis, stream: TextIO) -> None:
-        from stanch.reports import json_report, terminal
+    def deliver(self, diagnosis: Diagnosis, recording: Recording, stream: TextIO) -> None:
+        from stanch.reports import terminal
 
         footer = None
         if self._writer and self._writer.failure:
             footer = f"The recording {self._recording} is incomplete: {self._writer.failure}"
         elif self._writer:
             footer = f"To see this again: stanch report {shlex.quote(str(self._recording))}"
-        try:
-            if self._json:
-                self._json.write_text(json_report.render(diagnosis), encoding="utf-8")
-        except OSError as error:
-            print(f"stanch: cannot write {self._json}: {error.strerror}", file=sys.stderr)
+        for name, path in self._reports.items():
+            try:
+                path.write_text(_render(name, diagnosis, recording), encoding="utf-8", errors="backslashreplace")
+            except OSError as error:
+                print(f"stanch: cannot write {path}: {error.strerror}", file=sys.stderr)
         with contextlib.suppress(OSError):  # The terminal has gone, and the recording remains.
             terminal.show(diagnosis, stream, footer)
+
+
+def _render(name: str, diagnosis: Diagnosis, recording: Recording) -> str:
+    from stanch.reports import json_report, markdown
+
+    if name != "html":
+        return (json_report if name == "json" else markdown).render(diagnosis)  # type: ignore[no-any-return]
+    from stanch.analysis.charts import charts_of
+    from stanch.reports import html
+
+    return html.page(diagnosis, charts_of(recording, diagnosis), recording.run.trials)
 
 
 def _check_writable(path: Path) -> None:

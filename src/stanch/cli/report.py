@@ -14,8 +14,8 @@ from stanch.recording.reader import read
 
 def main(options: argparse.Namespace) -> int:
     outputs = Outputs(options)
-    recordings = {path: read(path) for path in options.recordings}
-    outputs.deliver(diagnose(_combine(recordings)), sys.stdout)
+    recording = _combine({path: read(path) for path in options.recordings})
+    outputs.deliver(diagnose(recording), recording, sys.stdout)
     return 0
 
 
@@ -27,7 +27,7 @@ def _combine(recordings: dict[Path, Recording]) -> Recording:
     if any(recording.run.trials for recording in recordings.values()):
         raise StanchError("a recording of `stanch check` is reported on its own")
     histories = [
-        replace(history, process=replace(history.process, name=f"{history.process.name} in {path}"))
+        replace(history, process=replace(history.process, name=f"{history.process.name} in {path.name}"))
         for path, recording in recordings.items()
         for history in recording.histories
     ]

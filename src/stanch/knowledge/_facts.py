@@ -15,6 +15,9 @@ class Fact:
     is_vague: bool = False
     """A fact that applies only where no other does."""
 
+    is_forgotten: bool = False
+    """A holder that users do not know they have, and so worth a word even where it does not grow."""
+
     def matches(self, text: str) -> bool:
         return re.search(self.pattern, text) is not None
 

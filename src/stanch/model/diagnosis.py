@@ -1,6 +1,6 @@
 """The answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["leak", "backlog", "garbage", "bounded", "allocator", "steady", "inconclusive"]
@@ -64,6 +64,8 @@ class Diagnosis:
     longest_pause_seconds: float | None = None
     curve_bytes: tuple[float, ...] = ()
     advice: str | None = None
+    command: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
     unseen: tuple[str, ...] = ()
 
 

@@ -87,6 +87,8 @@ class Process:
     trial: int | None = None
     forked: bool = False
     probed: bool = False
+    has_grown: bool = False
+    versions: dict[str, str] = field(default_factory=dict)
     descriptor_limit: int | None = None
     descriptor_kinds: dict[str, int] = field(default_factory=dict)
     """The descriptors gained since growth was first seen, by kind."""
@@ -133,6 +135,8 @@ class Trial:
 @dataclass(frozen=True)
 class Run:
     program: str
+    command: str
+    """How stanch was started, without the program's arguments."""
     limit_bytes: int | None = None
     limit_source: Literal["cgroup", "machine"] | None = None
     exit_status: int | None = None

@@ -15,6 +15,7 @@ OPEN_WINDOW = "open_window"
 CLOSE_WINDOW = "close_window"
 ORIGINS = "origins"
 DEVICE_WINDOW = "device_window"
+VERSIONS = "versions"
 ORDER = "order"
 
 _MARSHAL_VERSION = 4  # The newest that CPython 3.10 reads: the two ends may be different Pythons.

@@ -99,6 +99,7 @@ class Agent:
             wire.CLOSE_WINDOW: window.close,
             wire.ORIGINS: origins.report,
             wire.DEVICE_WINDOW: torch_devices.switch_history,
+            wire.VERSIONS: versions.report,
             wire.ORDER: mailbox.deliver,
         }
         while True:

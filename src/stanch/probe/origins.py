@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from _thread import get_ident
 
 from stanch.probe import frames
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
     Origins = list[tuple[tuple[RawFrame, ...], int]]
 
-_THREAD_EVENTS = frozenset({"_thread.start_new_thread", "_thread.start_joinable_thread"})
-_EVENTS = _THREAD_EVENTS | {"open", "socket.__new__"}
 _MOST_EVENTS = 500
 
 _events_left: int | None = None
@@ -30,9 +29,10 @@ def report() -> tuple[Origins, Origins]:
     """Return the origins of the threads and of the descriptors that were started since the last call and remain."""
     global _events_left, _probe_thread
     if _events_left is None:
-        sys.addaudithook(_notice)
+        sys.addaudithook(_notice_descriptor)
+        _notice_threads()
     _events_left = 0
-    alive = set(map(id, list(getattr(sys.modules.get("threading"), "_active", {}).values())))
+    alive = set(map(id, list(vars(threading)["_active"].values())))
     threads = _tally([stack for thread, stack in list(_threads.items()) if thread in alive])
     descriptors = _tally([stack for number, stack in list(_descriptors.items()) if _is_open(number)])
     _threads.clear()
@@ -41,16 +41,28 @@ def report() -> tuple[Origins, Origins]:
     return threads, descriptors
 
 
-def _notice(event: str, arguments: tuple[Any, ...]) -> None:
+def _notice_threads() -> None:
+    """Before 3.12, starting a thread raises no audit event."""
+    original = threading.Thread.start
+
+    def start(self: threading.Thread) -> None:
+        global _events_left
+        if _events_left:
+            _events_left -= 1
+            _threads[id(self)] = frames.describe(sys._getframe().f_back)
+        original(self)
+
+    threading.Thread.start = start  # type: ignore[method-assign]
+
+
+def _notice_descriptor(event: str, arguments: tuple[Any, ...]) -> None:
     global _events_left
-    if not _events_left or event not in _EVENTS or get_ident() == _probe_thread:
+    if not _events_left or event not in ("open", "socket.__new__") or get_ident() == _probe_thread:
         return
     _events_left -= 1
     try:
         stack = frames.describe(sys._getframe(1))
-        if event in _THREAD_EVENTS:
-            _threads[id(getattr(arguments[0], "__self__", None))] = stack
-        elif event == "open" and type(arguments[0]) is int:
+        if event == "open" and type(arguments[0]) is int:
             _descriptors.setdefault(arguments[0], stack)
         else:
             # The event comes first, and the new descriptor will get the lowest free number.

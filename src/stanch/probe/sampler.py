@@ -30,6 +30,9 @@ class _MallocInfo(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_size_t) for name in _NAMES)
 
 
+counters: dict[int, Steps] = {}
+"""Sources of steps that every supervisor of this process is told of."""
+
 _mallinfo2 = native.system("mallinfo2", _MallocInfo)
 
 
@@ -53,9 +56,12 @@ class Sampler:
 
     def _read_memory(self) -> dict[str, float]:
         values: dict[str, float] = {
+            meters.FULL_COLLECTIONS: gc.get_stats()[-1]["collections"],
             meters.MODULES: len(sys.modules),
             meters.COLLECTED_OBJECTS: sum([generation["collected"] for generation in gc.get_stats()]),
         }
+        for read in list(counters.values()):
+            values.update(read())
         if self._steps:
             values.update(self._steps())
         if blocks := sys.getallocatedblocks():  # Zero under PYTHONMALLOC=malloc.

@@ -10,6 +10,7 @@ import sys
 from stanch.model import wire
 from stanch.probe import UnavailableError, describe_failure, native, tools
 from stanch.probe.heap.capture import capture
+from stanch.probe.heap.roots import forget_locals
 from stanch.probe.pause import Pause
 
 # A bare `clone` with no flags copies the process like `fork`, but runs no fork handler, sends no SIGCHLD,
@@ -121,6 +122,7 @@ def _walk_in_place(path: str) -> float:
         finally:
             # The program's objects are let go while it is paused, so this is never their last reference.
             del kept[:1]
+            forget_locals()
             if collecting:
                 gc.enable()
     with open(path, "wb") as file:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +31,12 @@ class _Rows:
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     stacks: dict[int, Stacks] = field(default_factory=dict)
 
+    def add_all(self, histories: Iterable[History]) -> None:
+        for history in histories:
+            key = self.add_process(history.process)
+            for record in (*history.samples, *history.snapshots, *history.stacks):
+                self.add(key, record)
+
     def history(self) -> History:
         snapshots = sorted(self.snapshots.values(), key=lambda snapshot: snapshot.seconds)
         return History(self.process, tuple(self.samples.values()), tuple(snapshots), tuple(self.stacks.values()))
@@ -46,6 +52,7 @@ class Writer:
         self._ended: list[int] = []
         self.run = run
         self.failure: str | None = None
+        self._path = path
         self._database = _create(path) if path else None
         self._run_row = self._put(layout.NO_PROCESS, layout.RUN, run)
         self.commit()
@@ -93,6 +100,12 @@ class Writer:
                 alike = [row for row, stacks in rows.stacks.items() if stacks.kind == record.kind]
                 self._delete([row for row in alike[1 : 1 - _MOST_STACKS_PER_KIND] if rows.stacks.pop(row)])
 
+    def add_all(self, histories: Iterable[History]) -> None:
+        for history in histories:
+            key = self.add_process(history.process)
+            for record in (*history.samples, *history.snapshots, *history.stacks):
+                self.add(key, record)
+
     def history(self, key: int) -> History:
         with self._lock:
             return self._processes[key].history()
@@ -112,6 +125,12 @@ class Writer:
             if self._database:
                 self._database.close()
                 self._database = None
+
+    def discard(self) -> None:
+        """Remove the file of a run that did not start."""
+        self.close()
+        if self._path:
+            self._path.unlink(missing_ok=True)
 
     def _weight(self, key: int) -> tuple[bool, int, int]:
         rows = self._processes[key]

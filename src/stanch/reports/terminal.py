@@ -38,6 +38,12 @@ def screen(diagnosis: Diagnosis, encoding: str) -> Group:
     return Group(*_parts(diagnosis, encoding))
 
 
+def live_screen(diagnosis: Diagnosis, encoding: str) -> Group:
+    status = f"Watching {diagnosis.program} for {words.duration(diagnosis.seconds)}"
+    status += f", at {words.size(diagnosis.curve_bytes[-1])}" if diagnosis.curve_bytes else ""
+    return Group(_text(status + ". Ctrl-C ends it.", encoding, "dim"), "", screen(diagnosis, encoding))
+
+
 def _parts(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
     sparkline = words.sparkline(diagnosis.curve_bytes) * encoding.startswith("utf")
     yield _verdict(diagnosis.verdict) + _text(f"  {words.headline(diagnosis)}  {sparkline}", encoding)

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from stanch.model import paths
@@ -90,7 +90,7 @@ def _native_file(file: str, working_folder: str) -> str:
     if "-packages/" in file:
         return stacks.python_frame((file, 0, ""), working_folder).file
     path = PurePath(file)
-    return path.name if ".so" in path.name else "/".join(path.parts[-2:]).lstrip("/")
+    return path.name if ".so" in path.name or path.parent == Path.home() else "/".join(path.parts[-2:]).lstrip("/")
 
 
 def _symbol(function: str) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -72,6 +72,7 @@ class Investigator:
 
         self._depth = depth
         self._windows = 0
+        self._is_asked = False
         self._device_failures = 0.0
         self._window: _Window | None = None
         self._window_seconds = _WINDOW_SECONDS
@@ -97,7 +98,13 @@ class Investigator:
         return self.snapshots < self._depth.snapshots
 
     def is_interested(self, now: float) -> bool:
-        return self._grew_at is not None and now - self._grew_at < _FIRST_WINDOW_GAP_SECONDS
+        return self._is_asked or self._grew_at is not None and now - self._grew_at < _FIRST_WINDOW_GAP_SECONDS
+
+    def look_now(self, trace: bool) -> None:
+        """Any thread may ask for a snapshot with the next sample, and for a window if something grows."""
+        self._is_asked = True
+        if trace:
+            self._depth, self._window_due = replace(self._depth, windows=self._windows + 1), 0.0
 
     def consider(self, sample: Sample, running: tuple[Frame, ...]) -> None:
         now = sample.seconds
@@ -125,7 +132,8 @@ class Investigator:
         if self._growing & {meters.THREADS, meters.DESCRIPTORS} and now >= self._origins_due and self._depth.snapshots:
             self._ask_origins(now)
         is_due = now - self._snapshot_at >= self._gap_seconds and self.wants_more and not self._evidence.is_busy()
-        if is_due and (growing or self._wants_tooth()):
+        is_asked, self._is_asked = self._is_asked, False
+        if is_asked or (is_due and (growing or self._wants_tooth())):
             self._tooth_snapshots += not growing
             self._take_snapshot(sample)
             self._suspicion.mark()
@@ -144,6 +152,8 @@ class Investigator:
             and now - self._snapshot_at > quiet_seconds
         ):
             self._gap_seconds /= _GAP_GROWTH**2
+        if self._grew_at is None:
+            self._watcher.update(has_grown=True)
         self._grew_at = now
         self._growing |= growing
         if meters.DESCRIPTORS in growing and self._descriptors_at_first is None:
@@ -184,6 +194,8 @@ class Investigator:
             self._failures += 1
             self._watcher.note_unseen(f"Heap snapshots: {reason}.")
             return
+        with contextlib.suppress(RefusedError):
+            self._watcher.update(versions=self._watcher.ask(wire.VERSIONS))
         self._copies += 1
         self._gap_seconds = max(self._gap_seconds, _GAP_PER_PAUSE * pause_seconds)
         self._evidence.collect_snapshot(path, copy, sample.seconds, pause_seconds, self._keep_snapshot)

@@ -14,7 +14,7 @@ import psutil
 import stanch.probe
 from stanch.model import wire
 from stanch.recording.writer import Writer
-from stanch.supervisor import link
+from stanch.supervisor import link, visit
 from stanch.supervisor.drivers import Drivers
 from stanch.supervisor.evidence import Evidence
 from stanch.supervisor.investigator import Depth
@@ -24,7 +24,7 @@ from stanch.supervisor.watcher import Watcher
 _ROUND_SECONDS = 0.5
 _STOPPING_SECONDS = 3.0
 _MOST_PROCESSES = 256
-_BOOT_FOLDER = Path(stanch.probe.__file__).with_name("boot")
+BOOT_FOLDER = Path(stanch.probe.__file__).with_name("boot")
 _LONGEST_SOCKET_FOLDER = 70  # A Unix socket's whole path must fit in about 100 bytes.
 _SIGKILL = 9
 
@@ -57,12 +57,13 @@ class Supervisor:
 
     def environment(self, step: str | None = None) -> dict[str, str]:
         """Return an environment in which every Python starts the probe."""
-        path = os.pathsep.join(filter(None, [str(_BOOT_FOLDER), os.environ.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [str(BOOT_FOLDER), os.environ.get("PYTHONPATH")]))
         added = {"PYTHONPATH": path, wire.ADDRESS_VARIABLE: self.address}
         return {**os.environ, **added, **({wire.STEP_VARIABLE: step} if step else {})}
 
     def start(self, pid: int) -> None:
         self._begin(pid, is_driven=False)
+        visit.put_up_sign(pid, self.address)
 
     def start_driven(self, pid: int) -> Watcher:
         """Start, and leave it to the caller to sample the first process."""
@@ -76,6 +77,10 @@ class Supervisor:
 
     def is_watching(self) -> bool:
         return any(not watcher.finished.is_set() for watcher in self._watchers.values())
+
+    def look_now(self, trace: bool) -> None:
+        for watcher in self._watchers.values():
+            watcher.investigator.look_now(trace)
 
     def stop_children(self) -> None:
         self._stop([watcher for pid, watcher in self._watchers.items() if pid != self._root])
@@ -93,6 +98,7 @@ class Supervisor:
         self._stop(list(self._watchers.values()))
         self.evidence.wait()
         self.writer.commit()
+        visit.take_down_sign(self._root, self.address)
         link.stop_listening(self._listener)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -131,7 +137,9 @@ class Supervisor:
         while not self._stopping.is_set():
             with contextlib.suppress(OSError, EOFError, ValueError):
                 probe = link.Link(self._listener.accept())
-                if watcher := self._watch(probe.pid):
+                if probe.pid == visit.VISITOR:
+                    threading.Thread(target=visit.host, args=(self, probe), daemon=True).start()
+                elif watcher := self._watch(probe.pid):
                     watcher.offer(probe)
                 else:
                     probe.close()
@@ -154,10 +162,13 @@ class Supervisor:
 
     def _descendants(self) -> set[int]:
         found = set()
+        own = {os.getpid()}  # With `watch`, the supervisor is itself one of the children.
         with contextlib.suppress(psutil.Error, OSError):
             for child in psutil.Process(self._root).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
-                    if child.status() != psutil.STATUS_ZOMBIE:
+                    if child.pid in own or (child.pid != self._root and child.ppid() in own):
+                        own.add(child.pid)
+                    elif child.status() != psutil.STATUS_ZOMBIE:
                         found.add(child.pid)
         return found
 

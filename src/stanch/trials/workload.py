@@ -1,6 +1,7 @@
 """What is put on trial: a file or a function, and its inputs."""
 
 import json
+import pickle
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from stanch.model import paths
 from stanch.model.errors import StanchError
 from stanch.supervisor.target import check_syntax
 
@@ -30,16 +32,27 @@ class Spool:
     def __init__(self, inputs: Iterable[Any], path: Path) -> None:
         self.path = path
         self.is_complete = False
-        self.inputs = iter(inputs)
+        self._inputs = iter(inputs)
         self._count = 0
+        self._unsent: list[Any] = []
         path.touch()
+
+    def replay(self) -> Iterator[Any]:
+        """Yield every input from the first, in this process."""
+        with self.path.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+        yield from self._unsent
+        yield from self._inputs
 
     def fill(self, count: int) -> None:
         deadline = time.monotonic() + _FILLING_SECONDS
         with self.path.open("ab") as file:
             while self._count < count and not self.is_complete:
-                for value in self.inputs:
+                for value in self._inputs:
+                    self._unsent = [value]
                     file.write(dumps(value))
+                    self._unsent = []
                     self._count += 1
                     self.is_complete = file.tell() >= _MOST_SPOOL_BYTES
                     break
@@ -69,14 +82,14 @@ def from_file(path: Path, inputs_file: Path | None, folder: Path) -> Workload:
     return Workload(path.name, path.resolve(), False, [str(path.resolve().parent), *sys.path[1:]], spool)
 
 
-def from_function(step: Callable[[Any], Any], inputs: Iterable[Any], folder: Path) -> Workload:
+def from_function(step: Callable[[Any], Any], spool: Spool, folder: Path) -> Workload:
     path = folder / "step"
     module = sys.modules.get(getattr(step, "__module__", None) or "")
     try:
         path.write_bytes(_dumps_by_value(step, module))
     except NotSendableError:
         path.write_bytes(dumps(step))
-    return Workload(name_of(step), path, True, list(sys.path), Spool(inputs, folder / "inputs"))
+    return Workload(name_of(step), path, True, list(sys.path), spool)
 
 
 def name_of(step: Callable[..., Any]) -> str:
@@ -85,8 +98,6 @@ def name_of(step: Callable[..., Any]) -> str:
 
 def _dumps_by_value(step: Callable[[Any], Any], module: Any) -> bytes:
     """A function of the user's goes with its globals as they are now, which importing its module would not give."""
-    from stanch.model import paths
-
     if module is None or paths.is_library(getattr(module, "__file__", None) or "<builtin>"):
         return dumps(step)
     cloudpickle.register_pickle_by_value(module)
@@ -100,7 +111,7 @@ def dumps(value: object) -> bytes:
     try:
         data: bytes = cloudpickle.dumps(value)
     except Exception as error:
-        raise NotSendableError(f"it cannot be pickled ({type(error).__name__})") from error
+        raise NotSendableError(f"it or an input cannot be pickled ({type(error).__name__})") from error
     return data
 
 

@@ -95,7 +95,12 @@ class Labeller:
         return self._variables(locals_of(frame), f" → {frame.f_code.co_name}() → ")
 
     def _variables(self, namespace: dict[Any, Any], prefix: str) -> dict[int, str]:
-        return {id(value): prefix + name for name, value in reversed(namespace.items()) if type(name) is str}
+        names = sorted([name for name in namespace if type(name) is str], key=lambda name: not name.startswith("_"))
+        # An interactive shell keeps each result under a numbered name as well.
+        return {
+            id(namespace[name]): prefix + ("Out[*]" if name[1:].isdigit() and name[0] == "_" else name)
+            for name in names
+        }
 
     def _attribute(self, name: object) -> str:
         if type(name) is str and (name in self._words or name.startswith("__")):

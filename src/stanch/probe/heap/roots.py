@@ -24,22 +24,27 @@ if TYPE_CHECKING:
 
 _HEAD_START_LEVELS = 4  # A path of the user's wins over a library's that is up to this much shorter.
 _OPTIMIZED = 0x1
+_frames_read: dict[int, FrameType] = {}
 _namespace_of = vars(ModuleType)["__dict__"].__get__
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
     """Return a copy of a function's locals."""
-    code = frame.f_code
-    if not code.co_flags & _OPTIMIZED:
+    if _is_module(frame):
         return {}
-    view = frame.f_locals
-    copy = dict(view)
-    # Before 3.13 the frame keeps that dict, which would keep locals alive after the function deletes them.
-    # Its other holders are this function's variable and the argument, unless the program holds `locals()`.
-    if sys.version_info < (3, 13) and sys.getrefcount(view) <= 3 and frame.f_trace is None:
-        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
-            view.pop(name, None)
-    return copy
+    _frames_read[id(frame)] = frame
+    return dict(frame.f_locals)
+
+
+def forget_locals() -> None:
+    """Before 3.13 a frame keeps the dict that was read, and so would keep a local alive after its deletion."""
+    while _frames_read:
+        frame = _frames_read.popitem()[1]
+        code, view = frame.f_code, frame.f_locals
+        # The frame, this variable and the argument hold it, and nothing else unless the program is using `locals()`.
+        if sys.version_info < (3, 13) and sys.getrefcount(view) <= 3 and frame.f_trace is None:
+            for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+                view.pop(name, None)
 
 
 def walk_from_roots(forest: Forest, tracked: list[object]) -> None:

@@ -1,0 +1,17 @@
+from stanch.model.errors import StanchError
+
+
+class WorkerError(StanchError):
+    """A worker died during the call, or none could be loaded."""
+
+
+class BudgetError(StanchError):
+    """The model does not fit in the budget even when it is fresh."""
+
+
+class OverloadedError(StanchError):
+    """The queue is full. The call was not run."""
+
+
+class RemoteTraceback(Exception):  # noqa: N818
+    """The cause of an exception that was raised in a worker: its traceback there."""

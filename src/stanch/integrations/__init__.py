@@ -1,0 +1,1 @@
+"""Thin entry points for code, tests, servers and notebooks."""

@@ -1,0 +1,95 @@
+"""Reach the supervisor that already watches a process, and get its evidence."""
+
+import contextlib
+import json
+import os
+import stat
+import sys
+import tempfile
+from multiprocessing.connection import Client
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stanch.model import wire
+from stanch.model.diagnosis import Diagnosis
+from stanch.model.records import Recording
+from stanch.recording.decode import decode
+
+if TYPE_CHECKING:
+    from stanch.supervisor.link import Link
+    from stanch.supervisor.tree import Supervisor
+
+VISITOR = 0
+"""What a visitor gives in place of a process id."""
+
+
+class Visit:
+    """Raises `OSError` or `EOFError` once the supervisor is gone."""
+
+    def __init__(self, address: str) -> None:
+        self._connection = Client(address)
+        self._connection.send_bytes(wire.encode((VISITOR, False)))
+
+    @classmethod
+    def to(cls, pids: list[int]) -> "Visit | None":
+        """Visit the supervisor of the first of these processes that has one."""
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                return cls(_sign(pid).read_text())
+        return None
+
+    def look_now(self, trace: bool) -> None:
+        self._ask("trace" if trace else "look")
+
+    def diagnosis(self) -> Diagnosis:
+        return decode(Diagnosis, self._ask("diagnosis"))
+
+    def recording(self) -> Recording:
+        return decode(Recording, self._ask("recording"))
+
+    def __enter__(self) -> "Visit":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+
+    def _ask(self, request: str) -> Any:
+        self._connection.send_bytes(wire.encode((request, None)))
+        return json.loads(wire.decode(self._connection.recv_bytes())[0])
+
+
+def host(supervisor: "Supervisor", visitor: "Link") -> None:
+    from stanch.analysis.verdict import diagnose
+
+    with contextlib.suppress(OSError, EOFError), contextlib.closing(visitor):
+        while True:
+            request, recording = visitor.receive(), supervisor.writer.recording()
+            if request in ("look", "trace"):
+                supervisor.look_now(request == "trace")
+            answer = diagnose(recording) if request == "diagnosis" else recording if request == "recording" else None
+            visitor.send(json.dumps(answer, default=vars))
+
+
+def put_up_sign(pid: int, address: str) -> None:
+    with contextlib.suppress(OSError):
+        _sign(pid).write_text(address)
+
+
+def take_down_sign(pid: int, address: str) -> None:
+    with contextlib.suppress(OSError):
+        if _sign(pid).read_text() == address:
+            _sign(pid).unlink()
+
+
+def _sign(pid: int) -> Path:
+    """Return the file that holds the address of a process's supervisor, in a folder that only this user can enter."""
+    if sys.platform == "win32":
+        folder = Path(tempfile.gettempdir(), "stanch")
+        folder.mkdir(exist_ok=True)
+    else:
+        folder = Path("/tmp", f"stanch-{os.getuid()}")  # Not TMPDIR, which differs between a service and a shell.
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+        if status.st_uid != os.getuid() or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
+            raise PermissionError(folder)
+    return folder / str(pid)
