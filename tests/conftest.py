@@ -48,7 +48,8 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.processes = []
-        shutil.copy(Path(__file__).parent / "programs" / "support.py", folder)
+        for helper in Path(__file__).with_name("programs").glob("*.py"):
+            shutil.copy(helper, folder)
 
     def write(self, source, name="program.py"):
         path = self.folder / name

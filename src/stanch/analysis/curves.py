@@ -174,6 +174,12 @@ class Curves:
 
         Also return the growth that was cut out and is too large to be stanch's.
         """
+        if not most_left_behind and self.steps:  # Neither the meter nor the steps are moved by stanch.
+            return [
+                (self._work[index], self._times[index], value)
+                for index, value in readings
+                if meters.DISTURBED not in self.samples[index].meters
+            ], 0.0
         disturbances = list(accumulate(meters.DISTURBED in sample.meters for sample in self.samples))
         calm = [(index, value) for index, value in readings if meters.DISTURBED not in self.samples[index].meters]
         stretches = [list(stretch) for _, stretch in groupby(calm, key=lambda reading: disturbances[reading[0]])]

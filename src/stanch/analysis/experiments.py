@@ -18,7 +18,9 @@ _LEAST_RESIDENT_BYTES = 6e6
 _LEAST_SWING_BYTES = 500_000
 _LOADS_OF_ROOM = 4
 _MAPPED_FILES_BYTES = 150e6  # A budget also counts libraries' code, which the meters leave out. This much covers torch.
-_FULL_TRIAL_SHARE = 0.3
+_UNMETERED_SHARE = 0.1
+_FULL_TRIAL_SHARE = 0.03
+_LEAST_SIDE_BYTES: dict[Condition, float] = {"new-threads": 1e6, "reloads": 4e6}
 _SIDE_CONDITIONS: dict[Condition, str] = {
     "new-threads": "it is flat in one thread, and grows when each step has a new one",
     "reloads": "it is flat with one setup(), and grows when that is repeated",
@@ -31,9 +33,12 @@ def diagnose(recording: Recording) -> Diagnosis:
         return verdict.diagnose(recording)
     trials = _Trials(recording)
     diagnosis = trials.main
+    if untried := recording.run.untried:
+        note = f"Left out to save time: {'; '.join(untried)}. A higher --max-seconds leaves time for more."
+        diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, note))
     for condition, detail in _SIDE_CONDITIONS.items():
         side = trials.judge(condition) if trials.find(condition) else None
-        if side and side.verdict in ALARMS:
+        if side and side.verdict in ALARMS and is_material(condition, side.findings[0], side.steps or 0):
             return replace(side, trigger=condition, trigger_detail=detail)  # type: ignore[arg-type]
         if side and side.verdict == "inconclusive":
             diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, f"{condition}: too few steps ran to judge it."))
@@ -41,6 +46,9 @@ def diagnose(recording: Recording) -> Diagnosis:
         return diagnosis
     diagnosis = trials.with_plateau(diagnosis)
     first = trials.with_proof(diagnosis.findings[0])
+    if first.kind == "leak" and len(diagnosis.findings) == 1 and (stranded := trials.stranded_per_step()):
+        note = f"In some trials each step also stranded {stranded / 1e3:,.0f} kB of free heap. The malloc fixes are for that."
+        first = replace(first, notes=(*first.notes, note))
     diagnosis = replace(diagnosis, findings=(first, *diagnosis.findings[1:]), remedies=trials.remedies())
     if diagnosis.verdict == "leak" and diagnosis.remedies and not diagnosis.remedies[0].cured:
         diagnosis = replace(diagnosis, advice=diagnosis.advice or trials.containment())
@@ -51,12 +59,22 @@ def diagnose(recording: Recording) -> Diagnosis:
     return diagnosis
 
 
+def is_material(condition: Condition, finding: Finding, steps: int) -> bool:
+    """Under a condition that the user did not ask about, a library's threads and caches warm up for longer."""
+    is_count = finding.layer in ("threads", "descriptors")
+    return is_count or (finding.bytes_per_step or 0.0) * steps >= _LEAST_SIDE_BYTES.get(condition, 0.0)
+
+
 def trigger_yardstick(recording: Recording) -> tuple[Gauge, float] | None:
     return _Trials(recording).trigger_yardstick()
 
 
 def can_measure_remedies(recording: Recording) -> bool:
     return _Trials(recording).remedy_yardstick() is not None
+
+
+def strands_free_heap(recording: Recording) -> bool:
+    return _Trials(recording).stranded_per_step() is not None
 
 
 def reference_seconds(recording: Recording) -> float:
@@ -104,22 +122,21 @@ class _Trials:
 
     def with_plateau(self, diagnosis: Diagnosis) -> Diagnosis:
         """The long trial has no snapshots: it gives the shape, and the baseline says whose it is."""
-        if not self.find("long"):
+        if not (trial := self.find("long")):
             return diagnosis
-        long = self.judge("long")
-        if (
-            long.verdict == "bounded"
-            and not self._trials[[t.condition for t in self._trials].index("long")].inputs_ran_out_at
-        ):
-            level = long.findings[0].level_bytes
-            first = replace(diagnosis.findings[0], kind="bounded", level_bytes=level, bytes_gained=level)
-            first = replace(first, bytes_per_second=None, bytes_per_second_interval=None)
-            return replace(long, findings=(first,), unseen=diagnosis.unseen)
-        if long.verdict == "leak":
+        long, samples = self.judge("long"), self.samples("long")
+        if long.verdict in ALARMS:
             return replace(diagnosis, steps=long.steps, seconds=long.seconds, curve_bytes=long.curve_bytes)
-        return diagnosis
+        if trial.inputs_ran_out_at or trial.ending not in ("enough", "time"):
+            return diagnosis
+        if long.verdict == "inconclusive":
+            return replace(diagnosis, verdict=long.verdict, advice=long.advice, steps=long.steps, seconds=long.seconds)
+        level = self._gauge().gain(samples)
+        first = replace(diagnosis.findings[0], kind="bounded", level_bytes=level, bytes_gained=level)
+        first = replace(first, bytes_per_second=None, bytes_per_second_interval=None)
+        return replace(long, verdict="bounded", findings=(first,), unseen=diagnosis.unseen, versions=diagnosis.versions)
 
-    def _gauge(self, for_remedies: bool) -> Gauge:
+    def _gauge(self) -> Gauge:
         finding = self.main.findings[0]
         if finding.layer in ("threads", "descriptors"):
             return Gauge(finding.layer)
@@ -127,22 +144,27 @@ class _Trials:
         if finding.layer == "device":
             is_live = finding.kind != "allocator" and (Gauge.DEVICE.gain(reference) or 0) > 0
             return Gauge.DEVICE if is_live else Gauge.DEVICE_RESERVED
-        live, resident = (gauge.gain(reference) or 0.0 for gauge in (Gauge.LIVE, Gauge.RESIDENT))
-        dominates = resident >= max(_LEAST_RESIDENT_BYTES, _RESIDENT_DOMINATES * live) and finding.kind != "garbage"
-        is_only_resident = finding.kind == "allocator" or live < 0.1 * (finding.bytes_per_step or 0.0) * len(reference)
-        return Gauge.RESIDENT if dominates and (for_remedies or is_only_resident) else Gauge.LIVE
+        is_unmetered = (Gauge.LIVE.per_step(reference) or 0.0) < _UNMETERED_SHARE * (finding.bytes_per_step or 0.0)
+        is_resident = (finding.kind == "allocator" or is_unmetered) and finding.kind != "garbage"
+        return Gauge.RESIDENT if is_resident and _is_mostly_resident(reference) else Gauge.LIVE
+
+    def stranded_per_step(self) -> float | None:
+        """Whether a leak strands free heap hangs on the heap's layout, so it may show in only some trials."""
+        untreated = [self.samples(condition) for condition in ("baseline", "reference", "repeats")]
+        rates = [Gauge.RESIDENT.per_step(s) for s in untreated if _is_mostly_resident(s) and _is_free_heap(s)]
+        return max(filter(None, rates), default=None)
 
     def _growth(self, gauge: Gauge, samples: list[Sample]) -> float | None:
         kind = self.main.findings[0].kind
         return gauge.swing(samples) if kind == "garbage" else gauge.per_step(samples, from_start=kind not in ALARMS)
 
     def trigger_yardstick(self) -> tuple[Gauge, float] | None:
-        gauge = self._gauge(for_remedies=False)
+        gauge = self._gauge()
         growth = self._growth(gauge, self.samples("reference"))
         return (gauge, growth) if growth and growth > 0 else None
 
     def remedy_yardstick(self) -> tuple[Gauge, float] | None:
-        gauge = self._gauge(for_remedies=True)
+        gauge = self._gauge()
         growth = self._growth(gauge, self.samples("reference")) or 0.0
         least = _LEAST_SWING_BYTES if self.main.findings[0].kind == "garbage" else 0.0
         return (gauge, growth) if growth > least else None
@@ -151,11 +173,12 @@ class _Trials:
         yardstick, reference = self.remedy_yardstick(), self.find("reference")
         if yardstick is None or reference is None:
             return ()
-        gauge, untreated = yardstick
+        stranded = self.stranded_per_step()
         remedies = []
         for index, trial in enumerate(self._trials):
             if trial.condition == "remedy" and trial.ending:
                 samples = self.samples(index)
+                gauge, untreated = (Gauge.RESIDENT, stranded) if stranded and trial.is_for_free_heap else yardstick
                 growth = self._growth(gauge, samples)
                 problem = _problem(trial, reference, growth)
                 cured = problem is None and growth is not None and growth <= _CURED_SHARE * untreated
@@ -184,7 +207,7 @@ class _Trials:
         )
 
     def with_proof(self, finding: Finding) -> Finding:
-        gauge = self._gauge(for_remedies=False)
+        gauge = self._gauge()
         gain = self._own_gain(gauge)
         if gain <= 0 or gauge is Gauge.RESIDENT:
             return finding
@@ -233,6 +256,16 @@ class _Trials:
         }
 
 
+def _is_mostly_resident(samples: list[Sample]) -> bool:
+    live, resident = (gauge.gain(samples) or 0.0 for gauge in (Gauge.LIVE, Gauge.RESIDENT))
+    return resident >= max(_LEAST_RESIDENT_BYTES, _RESIDENT_DOMINATES * live)
+
+
+def _is_free_heap(samples: list[Sample]) -> bool:
+    first, last = (sample.meters.get(meters.MALLOC_FREE_BYTES, 0.0) for sample in (samples[0], samples[-1]))
+    return last - first >= (Gauge.RESIDENT.gain(samples) or 0.0) / 2
+
+
 def _clamp(share: float) -> float:
     return min(max(share, 0.0), 1.0)
 
@@ -249,7 +282,7 @@ def _problem(trial: Trial, reference: Trial, growth: float | None) -> str | None
         return "the step's results change"
     return (
         "too few steps ran to measure it"
-        if growth is None or trial.steps < _FULL_TRIAL_SHARE * reference.steps / 10
+        if growth is None or trial.steps < _FULL_TRIAL_SHARE * reference.steps
         else None
     )
 

@@ -32,19 +32,23 @@ def find(case: Case, piles: list[Finding]) -> list[Finding]:
     visible = sum(holder.bytes_per_second for holder in telling)
     if piles:
         # Threads and descriptors carry memory with them. Only plain data beside them is a cause of its own.
-        return [held_by(case, holder, None, None) for holder in telling if not holder.is_opaque and holder.is_users]
+        plain = [holder for holder in telling if not holder.is_opaque and holder.is_users]
+        site = case.best_site() if plain and plain[0].bytes_per_second >= _EXPLAINED_SHARE * rate.value else None
+        return [held_by(case, holder, None, None if rank else site) for rank, holder in enumerate(plain)]
     if visible >= _EXPLAINED_SHARE * rate.value:
         return _amplified(case, _with_sites(case, telling, rate, visible))
 
     owners = [holder for holder in telling if holder.is_opaque or not holder.is_users]
     owners = owners or [holder for holder in growing if holder.is_opaque and holder.is_users]
     if owners and not _has_unseen_objects(case, growing):
-        owner = held_by(case, owners[0], rate, case.best_site())
+        site = case.best_site()
+        owner = held_by(case, owners[0], rate, site)
         note = (
             f"The heap shows {visible / rate.value:.0%} of the growth. "
             "The rest is native memory that grows in step with these objects."
         )
-        owner = replace(owner, layer="native", notes=(note, *owner.notes))
+        held = f"{owner.held}; {site.fact.words}" if site and site.fact else owner.held
+        owner = replace(owner, layer="native", held=held, notes=(note, *owner.notes))
         others = [held_by(case, holder, None, None) for holder in telling if holder not in owners]
         return _amplified(case, [owner, *others])
     if _is_faint(case):
@@ -84,6 +88,7 @@ def _has_unseen_objects(case: Case, growing: list[Holder]) -> bool:
 def _with_sites(case: Case, holders: list[Holder], rate: Rate, visible: float) -> list[Finding]:
     """Give the largest holder the largest site, and so on while their shares of the growth agree."""
     sites = case.sites("allocated")
+    rate = rate.scaled(max(1.0, visible / rate.value))  # The meter of blocks can only guess at their size.
     findings = []
     for rank, holder in enumerate(holders):
         share = holder.bytes_per_second / visible

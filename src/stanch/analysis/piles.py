@@ -1,6 +1,7 @@
 """Findings of threads and descriptors that pile up."""
 
 from collections import Counter
+from dataclasses import replace
 
 from stanch.analysis.case import Case
 from stanch.analysis.curves import LEAST_THREADS, Curve
@@ -18,6 +19,14 @@ _DRAINING_CPU_SHARE = 0.25
 def find(case: Case) -> list[Finding]:
     findings = [_threads(case), _descriptors(case)]
     return [finding for finding in findings if finding]
+
+
+def without(case: Case, pile: Finding, bytes_per_second: float) -> Finding:
+    """Take from a pile's rate what another finding explains."""
+    rest = pile.bytes_per_second and max(0.0, pile.bytes_per_second - bytes_per_second)
+    return replace(
+        pile, bytes_per_second=rest, bytes_per_step=case.curves.per_step(rest), bytes_per_second_interval=None
+    )
 
 
 def _threads(case: Case) -> Finding | None:

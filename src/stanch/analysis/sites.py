@@ -65,7 +65,7 @@ def _site(stacks: list[Stack], evidence: SiteEvidence, share: float) -> Site:
 
 def _telling(frames: Sequence[Frame]) -> tuple[str, ...]:
     """Return the user's line, then the way into the library and the end of the way, in Python and in native code."""
-    inward = [frame for frame in reversed(frames) if frame.owner != "interpreter"]
+    inward = [frame for frame in reversed(frames) if frame.owner != "interpreter" and "runpy" not in frame.file]
     users = [frame for frame in inward if frame.owner == "user"]
     # The user's code may be a callback of a library that other code of the user's has called.
     caller = next((a for a, b in zip(inward[-2::-1], inward[::-1], strict=False) if a.owner == "user" != b.owner), None)

@@ -1,5 +1,6 @@
 """What makes it grow, from trials that each change one thing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -34,7 +35,8 @@ def find(
         return None, None
     mean = fmean(repeat.second for repeat in inputs)
     if mean >= _GONE_SHARE * per_step:
-        return _which_inputs(inputs, mean, gauge.readable / 100)
+        # Resident memory moves in jumps that belong to no one input.
+        return _which_inputs(inputs, mean, math.inf if gauge is Gauge.RESIDENT else gauge.readable / 100)
     detail = f"a repeated input grows {max(0.0, mean) / per_step:.0%} as much"
     if distinct_shapes <= 1:
         return "new-values", detail

@@ -64,7 +64,10 @@ def _can_be_judged(history: History, run_seconds: float) -> bool:
 def findings_of(case: Case) -> list[Finding]:
     piled = piles.find(case)
     on_device = [device.with_forecast(case, finding) for finding in device.find(case)]
-    on_host = growth.find(case, piled) + calm.find(case)
+    on_host = growth.find(case, piled)
+    if separate := sum(finding.bytes_per_second or 0.0 for finding in on_host):
+        piled = [piles.without(case, finding, separate) for finding in piled]
+    on_host += calm.find(case)
     # A tensor on a device also has a small object on the host.
     on_host = [finding for finding in on_host if finding.holder not in {other.holder for other in on_device}]
     return routes.name(case, piled + on_device + on_host)
@@ -169,6 +172,10 @@ def _unseen(histories: list[History], cases: list[Case]) -> tuple[str, ...]:
     notes = [note for history in histories for note in history.process.unseen]
     for case in cases:
         process = case.history.process
+        if case.curves.device_reserved.level is not None and not any(
+            c.level is not None for c in (case.curves.device_outside, case.curves.device_counter)
+        ):
+            notes.append("Device memory outside the framework: the driver's count for this process is not available.")
         if not process.probed:
             notes.append(f"Inside {process.name}: it has no probe, and was metered from outside.")
         elif case.curves.native.level is None:

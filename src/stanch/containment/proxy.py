@@ -5,10 +5,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from dataclasses import replace
 from typing import Any
 
-import cloudpickle
-
 from stanch.containment.caller import Caller, Stream
 from stanch.containment.fleet import Fleet, Stats
+from stanch.model import pickling
 from stanch.model.errors import StanchError
 from stanch.model.sizes import parse_size
 
@@ -33,7 +32,7 @@ def contain(
     if workers < 1 or max_queue < 0 or (timeout is not None and timeout <= 0):
         raise ValueError("workers must be at least 1, max_queue at least 0, and timeout above 0")
     try:
-        recipe = cloudpickle.dumps((factory, warm_up))
+        recipe = pickling.dumps((factory, warm_up))
     except Exception as error:
         raise StanchError(f"the factory cannot be sent to a worker: {error}") from error
     fleet = Fleet(recipe, workers, parse_size(budget), None if device_budget is None else parse_size(device_budget))

@@ -14,10 +14,8 @@ from collections.abc import AsyncIterator
 from functools import reduce
 from typing import Any
 
-import cloudpickle
-
 from stanch.containment import transport
-from stanch.model import meters
+from stanch.model import meters, pickling
 
 CALL, NEXT = "call", "next"
 VALUE, STREAM, END, ERROR = "value", "stream", "end", "error"
@@ -62,7 +60,7 @@ class _Server:
         except (Exception, SystemExit) as error:
             text = traceback.format_exc()
             try:
-                packed: bytes | None = cloudpickle.dumps(error)
+                packed: bytes | None = pickling.dumps(error)
             except Exception:
                 packed = None
             return transport.pack((ERROR, (packed, text), self._device_bytes()))

@@ -9,7 +9,7 @@ import struct
 import sys
 from typing import Any
 
-import cloudpickle
+from stanch.model import pickling
 
 _HEADER = struct.Struct("<QI")  # The bytes of the pickle, and the count of the buffers that go beside it.
 _SIZE = struct.Struct("<Q")
@@ -20,7 +20,7 @@ _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 Packed = tuple[bytes, list[memoryview]]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(pickling.Pickler):
     def reducer_override(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
         if (

@@ -27,7 +27,8 @@ class Fix:
     """A remedy to try. In its texts, `{target}` is the pattern's group of that name and `{every}` the period."""
 
     pattern: str
-    """Searched in the evidence: lines of "kind:", "layer:", "holder:", "held:", "site:", "also:" and "emptied:"."""
+    """Searched in the evidence: lines of "kind:", "layer:", "holder:", "held:", "site:", "also:" and "emptied:",
+    then "quick setup" and "free heap" where they apply."""
     summary: str = ""
     settings: tuple[tuple[str, str], ...] = ()
     """Environment variables, in place of code."""
@@ -38,5 +39,6 @@ class Fix:
     after: str = ""
     times: int = 0
     """How often in a trial `after` runs, if not after each step."""
+    is_for_free_heap: bool = False
     is_general: bool = False
     """It is tried after the fixes that belong to the library at fault."""

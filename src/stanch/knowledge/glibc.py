@@ -2,12 +2,17 @@ from stanch.knowledge._facts import Fix
 
 FIXES = (
     Fix(
-        r"^also: glibc's malloc",
+        r"^free heap",
         "malloc_trim(0) {every}",
         prelude="import ctypes\n_libc = ctypes.CDLL(None)",
         after="_libc.malloc_trim(0)",
         times=20,
+        is_for_free_heap=True,
     ),
-    Fix(r"^also: glibc's malloc", settings=(("MALLOC_MMAP_THRESHOLD_", "131072"),)),
-    Fix(r"^also: glibc's malloc|^layer: threads", settings=(("MALLOC_ARENA_MAX", "1"),)),
+    Fix(r"^free heap", settings=(("MALLOC_MMAP_THRESHOLD_", "131072"),), is_for_free_heap=True),
+    Fix(
+        r"^(layer: threads|holder: glibc)(?s:.*)^free heap",
+        settings=(("MALLOC_ARENA_MAX", "1"),),
+        is_for_free_heap=True,
+    ),
 )

@@ -118,6 +118,7 @@ class Trial:
     condition: Condition
     summary: str = ""
     change: str = ""
+    is_for_free_heap: bool = False
     ending: Ending | None = None
     error: str | None = None
     """An exception's type."""
@@ -143,6 +144,8 @@ class Run:
     """Negative for a signal. `None` while the program runs, or if stanch was killed first."""
     out_of_memory: bool = False
     trials: tuple[Trial, ...] = ()
+    untried: tuple[str, ...] = ()
+    """The remedies and conditions that there was no time for."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from stanch.probe import (
     native,
     origins,
     snapshot,
+    versions,
     window,
 )
 from stanch.probe.adapters import torch_devices

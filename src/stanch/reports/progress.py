@@ -14,7 +14,7 @@ class ProgressLine:
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream, highlight=False)
         self._status = self._console.status("")
-        self._said: tuple[str, bool] | None = None
+        self._said: set[tuple[str, bool]] = set()
         self._started = time.monotonic()
 
     def __enter__(self) -> "ProgressLine":
@@ -38,5 +38,6 @@ class ProgressLine:
             self._console.print(Text(words.for_encoding(line, self._console.encoding)), soft_wrap=True)
 
     def _is_news(self, progress: Progress) -> bool:
-        earlier, self._said = self._said, (progress.title, progress.is_growing)
-        return earlier != self._said
+        is_news = (progress.title, progress.is_growing) not in self._said
+        self._said.add((progress.title, progress.is_growing))
+        return is_news

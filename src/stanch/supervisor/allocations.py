@@ -1,6 +1,7 @@
 """Read a memray capture. It runs as a process of its own, since symbol tables take hundreds of megabytes."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path, PurePath
@@ -20,7 +21,7 @@ _TRACING = re.compile(
 )  # What being traced costs the interpreter.
 _LOOP = re.compile(r"_PyEval_EvalFrameDefault|_TAIL_CALL_")
 _INTERPRETER = re.compile(
-    r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|Modules/(main|gcmodule)"
+    r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|Modules/(main|gcmodule|_thread|_functools|_ctypes/)"
     r"|(^|/)(libc|libpthread|libstdc\+\+|libgcc_s|libffi|ld-linux[\w-]*)[.-]|/(nptl|csu|sysdeps|elf|malloc|string)/"
     r"|/include/(c\+\+|python)|/rustc/|^<unknown>$|memray"
 )
@@ -88,7 +89,7 @@ def _frames(record: Any, libraries: Libraries, working_folder: str) -> tuple[Fra
 
 def _native_file(file: str, working_folder: str) -> str:
     if "-packages/" in file:
-        return stacks.python_frame((file, 0, ""), working_folder).file
+        return stacks.python_frame((os.path.normpath(file), 0, ""), working_folder).file
     path = PurePath(file)
     return path.name if ".so" in path.name or path.parent == Path.home() else "/".join(path.parts[-2:]).lstrip("/")
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _FIRST_GAP_SECONDS = 0.3
 _GAP_GROWTH = 1.7
 _LONGEST_GAP_SECONDS = 900.0
+_STEPS_PER_GAP = 4
+_SLOW_GAP_SECONDS = 10.0  # After which a gap is long enough with fewer steps.
 _GAP_PER_PAUSE = 10
 _MOST_TOOTH_SNAPSHOTS = 5
 _MOST_FAILED_SNAPSHOTS = 5
@@ -66,7 +68,7 @@ class Investigator:
         self._grew_at: float | None = None
 
         self.snapshots = self._tooth_snapshots = self._failures = 0
-        self._snapshot_at = 0.0
+        self._snapshot_at, self._snapshot_steps = 0.0, -math.inf
         self._gap_seconds = 0.0
         self._copies = 0
 
@@ -132,6 +134,12 @@ class Investigator:
         if self._growing & {meters.THREADS, meters.DESCRIPTORS} and now >= self._origins_due and self._depth.snapshots:
             self._ask_origins(now)
         is_due = now - self._snapshot_at >= self._gap_seconds and self.wants_more and not self._evidence.is_busy()
+        steps = sample.meters.get(meters.STEPS)
+        is_due &= (
+            steps is None
+            or steps - self._snapshot_steps >= _STEPS_PER_GAP
+            or now - self._snapshot_at >= _SLOW_GAP_SECONDS
+        )
         is_asked, self._is_asked = self._is_asked, False
         if is_asked or (is_due and (growing or self._wants_tooth())):
             self._tooth_snapshots += not growing
@@ -139,7 +147,7 @@ class Investigator:
             self._suspicion.mark()
             self.record_running(now)
             if growing and self.snapshots >= 2 and now >= self._window_due and self._windows < self._depth.windows:
-                self._open_window(sample.meters.get(meters.STEPS))
+                self._open_window(steps)
 
     def _wants_tooth(self) -> bool:
         return self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
@@ -179,7 +187,7 @@ class Investigator:
             self._watcher.record(Stacks("running", now, 0.0, found))
 
     def _take_snapshot(self, sample: Sample) -> None:
-        self._snapshot_at = sample.seconds
+        self._snapshot_at, self._snapshot_steps = sample.seconds, sample.meters.get(meters.STEPS, -math.inf)
         self._gap_seconds = min(max(self._gap_seconds * _GAP_GROWTH, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
         self.snapshots += 1
         if self._failures >= _MOST_FAILED_SNAPSHOTS:

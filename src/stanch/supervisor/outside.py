@@ -12,7 +12,7 @@ import psutil
 from stanch.model import meters
 
 _MAPS_TIME_SHARE = 0.003  # Reading `smaps_rollup` walks every page table entry, so it is rationed.
-_FORKED_MAPS_TIME_SHARE = 0.02
+_FIRST_MAPS, _FIRST_MAPS_TIME_SHARE = 50, 0.1  # Enough of a forked worker's, soon enough, to show copy-on-write.
 _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
@@ -97,7 +97,7 @@ class Linux(Portable):
     def __init__(self, pid: int) -> None:
         super().__init__(pid)
         self._folder = Path("/proc", str(pid))
-        self._maps_due = 0.0
+        self._maps_due, self._maps_read = 0.0, 0
 
     def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
         values: dict[str, float] = {meters.CPU_SECONDS: self.cpu_seconds()}
@@ -119,7 +119,8 @@ class Linux(Portable):
     def _read_maps(self, forked: bool) -> dict[str, float]:
         start = time.thread_time()
         maps = _fields(self._folder / "smaps_rollup")
-        share = _FORKED_MAPS_TIME_SHARE if forked else _MAPS_TIME_SHARE
+        self._maps_read += 1
+        share = _FIRST_MAPS_TIME_SHARE if forked and self._maps_read < _FIRST_MAPS else _MAPS_TIME_SHARE
         self._maps_due = time.monotonic() + (time.thread_time() - start) / share
         values: dict[str, float] = {meters.SHARED_BYTES: maps.get("Pss_Shmem", 0) * 1024}
         if forked:

@@ -1,6 +1,7 @@
 """Run one trial from start to end, and record how it went."""
 
 import contextlib
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,8 @@ from stanch.trials import routines
 from stanch.trials.session import Caps, EndedError, Session
 from stanch.trials.workload import Workload
 
+_TRIALS_WORTH_OF_TIME = 4
+_LEAST_SECONDS = 60.0
 _TITLES: dict[Condition, str] = {
     "baseline": "the workload",
     "long": "looking for a plateau",
@@ -31,6 +34,7 @@ class Lab:
         """What the runner has said of the workload."""
         self.results: list[list[int | None]] = []
         self.output = ""
+        self._started = time.monotonic()
 
     def run(
         self,
@@ -80,6 +84,18 @@ class Lab:
         )
         self._record(index, trial)
         return trial
+
+    def has_time_for_another(self, share: float) -> bool:
+        """Tell whether a trial of the usual length would end within this share of the time for all."""
+        seconds = time.monotonic() - self._started
+        return (
+            seconds * (1 + 1 / len(self.results)) <= share * _TRIALS_WORTH_OF_TIME * self.caps.trial_seconds
+            or seconds < _LEAST_SECONDS
+        )
+
+    def skip(self, summary: str) -> None:
+        run = self.writer.run
+        self.writer.set_run(replace(run, untried=(*run.untried, summary)))
 
     def amend_last(self, **changes: Any) -> None:
         trials = self.writer.run.trials

@@ -25,7 +25,7 @@ _SHALLOW = Depth(snapshots=0, windows=0)
 _CALM_SECONDS = 2.0
 _GROWING_SECONDS = 2.5
 _QUICK_SECONDS = 1.0
-_SIDE_TRIAL_SECONDS = 10.0
+_SIDE_TRIAL_SECONDS = 7.0
 _PYTHON_CACHE_SECONDS = 6.0  # The limit of a cache written in Python can usually be read.
 _SHOWN_COUNT, _SHOWN_READINGS = 5, 20
 _SHAPES_KEPT = 8
@@ -125,7 +125,12 @@ def _suspect(session: Session) -> str | None:
 def _try_other_conditions(lab: Lab) -> None:
     conditions: list[Condition] = ["new-threads"] * (not lab.facts["is_async"])
     for condition in conditions + ["reloads"] * lab.facts["has_state"]:
-        _watch_closely(lab, condition, Patience(_QUICK_SECONDS, _GROWING_SECONDS, _SIDE_TRIAL_SECONDS), _DEEP)
+        if not lab.has_time_for_another(1.0):
+            lab.skip(condition)
+            continue
+        _watch_closely(
+            lab, condition, Patience(_QUICK_SECONDS, _GROWING_SECONDS, _SIDE_TRIAL_SECONDS, condition), _DEEP
+        )
         if _diagnose(lab).verdict in ALARMS:
             return
 
@@ -170,8 +175,11 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
     evidence = _evidence(lab, diagnosis.findings)
     for fix, match in knowledge.fixes_for(evidence)[:_MOST_REMEDIES]:
         change = paste.write(fix, match, signature)
-        if change:
-            trial = Trial("remedy", summary=change.summary, change=change.text)
+        has_cure = any(remedy.cured for remedy in _diagnose(lab).remedies)
+        if change and not lab.has_time_for_another(0.5 if has_cure else 1.0):
+            lab.skip(change.summary)
+        elif change:
+            trial = Trial("remedy", summary=change.summary, change=change.text, is_for_free_heap=fix.is_for_free_heap)
             lab.run(trial, drive, _SHALLOW, change.settings, change.code)
             lab.amend_last(results_changed=_results_changed(*lab.results[:2], lab.results[-1]))
 
@@ -188,6 +196,7 @@ def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
     container = experiments.emptying_call(lab.writer.recording())
     lines += [f"emptied: {container}"] * bool(container)
     lines += ["quick setup"] * (lab.facts["has_state"] and lab.facts["setup_seconds"] < routines.REFERENCE_SECONDS)
+    lines += ["free heap"] * experiments.strands_free_heap(lab.writer.recording())
     return "\n".join(lines)
 
 

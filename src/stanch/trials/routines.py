@@ -8,11 +8,12 @@ from typing import Literal
 
 from stanch.analysis.case import Case, can_judge
 from stanch.analysis.curves import LEAST_THREADS
+from stanch.analysis.experiments import is_material
 from stanch.analysis.gauge import Gauge
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS
-from stanch.model.records import Ending, Release
+from stanch.model.records import Condition, Ending, Release
 from stanch.trials.session import EndedError, Session
 
 SNAPSHOTS = 3
@@ -41,6 +42,7 @@ class Patience:
     growing_seconds: float
     """Before a rising one is."""
     most_seconds: float
+    condition: Condition = "baseline"
 
 
 def until_settled(session: Session, patience: Patience, on_look: Callable[[Session], None]) -> Ending:
@@ -83,7 +85,8 @@ def _is_settled(session: Session, patience: Patience) -> bool:
         return False
     session.supervisor.evidence.wait()
     # A rise that is too faint to count on its own, and that no holder explains, has to go on until it is not.
-    return any(finding.kind in ALARMS or finding.bytes_per_second for finding in findings_of(Case(session.history())))
+    findings = [f for f in findings_of(Case(session.history())) if f.kind in ALARMS or f.bytes_per_second]
+    return any(is_material(patience.condition, finding, session.steps) for finding in findings)
 
 
 def until_level(session: Session, most_seconds: float, on_look: Callable[[Session], None]) -> Ending:

@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from stanch.model import paths
+from stanch.model import paths, pickling
 from stanch.model.errors import StanchError
 from stanch.supervisor.target import check_syntax
 
@@ -109,10 +109,9 @@ def _dumps_by_value(step: Callable[[Any], Any], module: Any) -> bytes:
 
 def dumps(value: object) -> bytes:
     try:
-        data: bytes = cloudpickle.dumps(value)
+        return pickling.dumps(value)
     except Exception as error:
         raise NotSendableError(f"it or an input cannot be pickled ({type(error).__name__})") from error
-    return data
 
 
 def read_inputs(path: Path) -> Iterator[Any]:

@@ -1,0 +1,130 @@
+"""Real torch, JAX and pyarrow on the CPU."""
+
+import pytest
+from test_holders import diagnose
+
+import stanch
+
+torch = pytest.importorskip("torch")
+
+
+def test_a_view_counts_the_storage_that_it_pins_once(lab):
+    result = diagnose(lab, "import torch", "whole = torch.ones(10_000); state['items'] += [whole[:1], whole[1:2]]")
+    assert (result.finding["holder"], result.finding["layer"]) == ('main() → state["items"][*]', "python")
+    assert not result.finding["notes"]
+
+
+def test_a_sum_of_losses_keeps_its_graph_and_detach_cures_it(lab):
+    source = """
+        import torch
+        def setup():
+            return {"model": torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()), "total": 0}
+        def step(state, x):
+            loss = state["model"](torch.ones(8, 64)).sum()
+            loss.backward()
+            state["total"] += loss
+    """
+    result = lab.stanch("check", lab.write(source))
+    assert result.finding["holder"] == 'state["total"]'
+    remedies = {remedy["summary"]: remedy for remedy in result.diagnosis["remedies"]}
+    assert remedies['state["total"] = state["total"].detach() after each step']["cured"]
+    assert remedies["with torch.no_grad(): …"]["problem"] == "the step raises"
+
+
+def test_jax_arrays(lab):
+    result = diagnose(
+        lab, "import jax, numpy\njax.devices()", "state['items'].append(jax.device_put(numpy.ones(5000, 'f4')) + 1)"
+    )
+    assert (result.finding["holder"], result.finding["layer"]) == ('main() → state["items"][*]', "python")
+
+
+def test_arrow_arrays_in_their_pool(lab):
+    result = diagnose(lab, "import pyarrow", "state['items'].append(pyarrow.repeat(n, 2000))")
+    assert (result.verdict, result.finding["holder"], result.finding["layer"]) == (
+        "leak",
+        'main() → state["items"][*]',
+        "python",
+    )
+
+
+def test_no_backend_is_started(lab):
+    source = (
+        "import jax, torch, support; support.leak(2); print(jax._src.xla_bridge._backends, torch.cuda.is_initialized())"
+    )
+    assert lab.run(source).stdout == "{} False\n"
+
+
+def test_a_list_of_device_tensors(lab):
+    result = diagnose(lab, "import fake_cuda", "state['items'].append(fake_cuda.empty(8, 1024))")
+    assert (result.verdict, result.finding["layer"], result.finding["holder"]) == (
+        "leak",
+        "device",
+        'main() → state["items"][*]',
+    )
+    assert result.finding["held"] == "torch.Tensor float32[8, 1024] on meta"
+
+
+def test_device_tensors_in_garbage(lab):
+    result = diagnose(
+        lab,
+        "import fake_cuda, gc\ngc.disable()\nclass Pair: pass",
+        "p = Pair(); p.me, p.data = p, fake_cuda.empty(8, 1024)",
+    )
+    assert (result.verdict, result.finding["layer"], result.finding["held"]) == ("garbage", "device", "Pair")
+
+
+def test_a_step_that_does_not_fit(lab):
+    source = """
+        import fake_cuda, support
+        def attend():
+            scores = fake_cuda.empty(700_000_000)
+            return fake_cuda.empty(700_000_000)
+        weights = fake_cuda.empty(1000)
+        while not fake_cuda._observers:
+            list(support.steps(0, seconds=0.1))
+        attend()
+    """
+    result = lab.run(source)
+    assert (result.status, result.finding["holder"]) == (1, "attend() → scores")
+    assert "one step does not fit" in result.finding["notes"][0]
+
+
+def test_device_memory_that_creeps_up_to_a_caught_failure(lab):
+    source = """
+        import contextlib, fake_cuda, support, torch
+        with contextlib.suppress(torch.OutOfMemoryError):
+            for n in support.steps(0, seconds=50):
+                support.kept.append(fake_cuda.empty(400_000))
+    """
+    result = lab.run(source)
+    assert (result.verdict, result.finding["holder"]) == ("leak", "support.kept[*]")
+    assert "crept up" in result.finding["notes"][0]
+
+
+def test_tensors_travel_to_a_contained_model_and_back():
+    tensors = [
+        torch.rand(300, 200),
+        torch.rand(300, 200).T,
+        torch.rand(40_000).bfloat16(),
+        torch.arange(3),
+        torch.rand(9000) > 0.5,
+    ]
+    with stanch.contain(lambda: lambda value: value) as echo:
+        assert all(map(torch.equal, tensors, [echo(tensor) for tensor in tensors]))
+
+
+def test_a_device_budget(lab):
+    source = """
+        import stanch, time
+        def factory():
+            import stanch.probe.adapters, fake_cuda
+            kept = [fake_cuda.empty(25_000_000)]
+            return lambda: kept.append(fake_cuda.empty(250_000))
+        with stanch.contain(factory, device_budget="400MB") as model:
+            while not model.stats.handovers:
+                model(); time.sleep(0.03)
+                assert model.stats.device_bytes <= 400e6
+        print("replaced")
+    """
+    result = lab.alone(source)
+    assert result.stdout == "replaced\n", result.stderr

@@ -1,0 +1,33 @@
+"""Make torch's meta device, whose tensors have sizes but no memory, pass for a GPU with a caching allocator."""
+
+import sys
+import weakref
+
+import torch
+
+CAPACITY = 4_000_000_000
+_live = {}
+_observers = []
+
+
+def _stats(_device):
+    live = sum(_live.copy().values())
+    return {"allocated_bytes": {"all": {"current": live}}, "reserved_bytes": {"all": {"current": live + (2 << 20)}}}
+
+
+def empty(*shape):
+    tensor = torch.empty(*shape, device="meta")
+    if sum(_live.copy().values()) + tensor.nbytes > CAPACITY:
+        for observer in _observers:
+            observer(0, tensor.nbytes, 0, 0)
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    _live[id(tensor)] = tensor.nbytes
+    weakref.finalize(tensor, _live.pop, id(tensor))
+    return tensor
+
+
+sys.modules["stanch.probe.adapters.torch"]._WITHOUT_MEMORY = ()
+torch._C._cuda_attach_out_of_memory_observer = _observers.append
+torch.cuda.memory_stats_as_nested_dict = _stats
+torch.cuda.device_count = lambda: 1
+torch.cuda.is_initialized = lambda: True

@@ -1,0 +1,103 @@
+"""Verdicts on made-up recordings."""
+
+import math
+import random
+
+import made_up
+import pytest
+
+from stanch.analysis.verdict import diagnose
+
+
+def judge(**curves):
+    return diagnose(made_up.recording(made_up.samples(**curves)))
+
+
+def test_a_leak_has_a_rate_a_holder_and_a_forecast():
+    diagnosis = diagnose(made_up.leak())
+    (finding,) = diagnosis.findings
+    assert (diagnosis.verdict, finding.holder, finding.held) == ("leak", "serve.cache[*]", "bytes")
+    assert finding.bytes_per_second == pytest.approx(1e6)
+    assert diagnosis.seconds_to_limit == pytest.approx(1000)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "curves"),
+    [
+        ("steady", {}),
+        ("steady", {"malloc_used_bytes": lambda t: 1e7 * (t % 3)}),
+        ("steady", {"modules": lambda t: 100 * min(t, 5), "malloc_used_bytes": lambda t: 1e8 * min(t, 5)}),
+        ("steady", {"position": lambda t: t < 8, "malloc_used_bytes": lambda t: 1e8 * min(t, 8)}),
+        ("bounded", {"malloc_used_bytes": lambda t: 1e7 * min(t, 12)}),
+        ("inconclusive", {"malloc_used_bytes": lambda t: 1e8 * (1 - math.exp(-t / 10))}),
+        ("inconclusive", {"seconds": 0.5}),
+        ("allocator", {"resident_bytes": lambda t: 1e7 * t, "malloc_free_bytes": lambda t: 1e7 * t}),
+        ("allocator", {"resident_bytes": lambda t: 1e7 * t, "pool_bytes__pyarrow": lambda t: 1e6}),
+        (
+            "leak",
+            {
+                "resident_bytes": lambda t: 1e7 * t,
+                "malloc_free_bytes": lambda t: 1e7 * t,
+                "malloc_used_bytes": lambda t: 1e5 * t,
+            },
+        ),
+        ("leak", {"resident_bytes": lambda t: 1e7 * t, "malloc_free_bytes": lambda t: 1e6}),
+        ("leak", {"malloc_used_bytes": lambda t: 1e6 * max(0, t - 15)}),
+        ("leak", {"malloc_used_bytes": lambda t: 1e7 * (t // 3)}),
+        # A server that falls idle has not reached a bound.
+        ("leak", {"cpu_seconds": lambda t: min(t, 8), "malloc_used_bytes": lambda t: 1e6 * min(t, 8)}),
+    ],
+)
+def test_verdicts(verdict, curves):
+    assert judge(**curves).verdict == verdict
+
+
+def test_the_smallest_visible_leak_is_indeed_seen():
+    smallest = judge().smallest_visible_bytes_per_second
+    assert judge(malloc_used_bytes=lambda t: 5e7 + smallest * t).verdict == "leak"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "words", "curves"),
+    [
+        (
+            "leak",
+            "device tensors",
+            {"device_live_bytes__0": lambda t: 1e7 * t, "device_reserved_bytes__0": lambda t: 1e9},
+        ),
+        (
+            "allocator",
+            "free blocks",
+            {"device_live_bytes__0": lambda t: 1e8, "device_reserved_bytes__0": lambda t: 1e8 * (1 + t)},
+        ),
+        (
+            "leak",
+            "outside any framework",
+            {"device_reserved_bytes__0": lambda t: 1e9, "device_process_bytes__0": lambda t: 2e9 + 1e7 * t},
+        ),
+        ("inconclusive", "outside any framework", {"device_counter_bytes__0": lambda t: 1e7 * t}),
+    ],
+)
+def test_the_layers_of_device_memory_are_kept_apart(verdict, words, curves):
+    diagnosis = judge(**curves)
+    (finding,) = diagnosis.findings
+    assert (diagnosis.verdict, finding.layer) == (verdict, "device")
+    assert words in finding.held
+
+
+@pytest.mark.parametrize(("share_of_b", "route"), [(lambda rng: rng.randint(0, 9), "b"), (lambda rng: 5, None)])
+def test_a_route_is_named_only_if_the_traffic_can_tell_it_from_the_others(share_of_b, route):
+    rng, counts = random.Random(0), [0]
+    for _ in range(200):
+        counts.append(counts[-1] + share_of_b(rng))
+
+    def done(t):
+        return counts[round(t * 10)]
+
+    diagnosis = judge(
+        steps=lambda t: 50 * t + done(t),
+        route_done__a=lambda t: round(50 * t),
+        route_done__b=done,
+        malloc_used_bytes=lambda t: 2e4 * done(t) + rng.uniform(0, 1e5),
+    )
+    assert (diagnosis.verdict, diagnosis.findings[0].route) == ("leak", route)

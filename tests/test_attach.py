@@ -1,0 +1,58 @@
+import os
+import sys
+import time
+
+import psutil
+import pytest
+
+SERVER = """
+    import sys, support
+    print("ready", flush=True)
+    for n in support.steps(0, seconds=50):
+        support.kept.append(f"{n:5000}")
+"""
+needs_remote_exec = pytest.mark.skipif(sys.version_info < (3, 14), reason="needs sys.remote_exec")
+
+
+def start(lab, source=SERVER):
+    process = lab.start([sys.executable, lab.write(source)])
+    assert process.stdout.readline() == "ready\n"
+    return process
+
+
+def test_a_process_without_the_probe_gets_a_verdict(lab):
+    result = lab.stanch("attach", str(start(lab).pid))
+    assert (result.status, result.verdict, result.finding["holder"]) == (0, "leak", None)
+
+
+def test_a_process_with_the_probe_gets_the_whole_diagnosis(lab):
+    source = "import os, support; support.leak(4, 4); print(os.getpid(), flush=True); support.leak(100)"
+    run = lab.start([sys.executable, "-m", "stanch", "run", "--output", "recording.db", lab.write(source)])
+    pid = run.stdout.readline().strip()
+    assert not psutil.Process(int(pid)).net_connections("inet") + psutil.Process(run.pid).net_connections("inet")
+    result = lab.stanch("attach", "--output", "copy.db", pid)
+    assert result.finding["holder"] == "support.kept[*]"
+    assert lab.stanch("report", "copy.db").diagnosis == result.diagnosis
+
+
+def test_there_is_no_such_process(lab):
+    result = lab.stanch("attach", "99999999")
+    assert (result.status, result.stderr) == (2, "stanch: there is no process 99999999\n")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="has sys.remote_exec")
+def test_injecting_needs_a_newer_python(lab):
+    result = lab.stanch("attach", "--inject", str(start(lab).pid))
+    assert result.status == 2
+    assert "3.14" in result.stderr
+
+
+@needs_remote_exec
+def test_injecting_names_the_holder_and_leaves_no_thread(lab):
+    process = start(lab)
+    result = lab.stanch("attach", "--inject", str(process.pid))
+    assert result.finding["holder"] == "support.kept[*]"
+    while len(os.listdir(f"/proc/{process.pid}/task")) > 1:
+        time.sleep(0.01)
+    assert process.poll() is None
+    assert psutil.Process(process.pid).children() == []
