@@ -2,6 +2,7 @@ import json
 import random
 import sqlite3
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import made_up
@@ -53,7 +54,7 @@ def test_a_week_stays_small_and_keeps_its_whole_span(tmp_path):
     assert (tmp_path / "a.db").stat().st_size < 1e6
     assert len(recording.histories) == 1 + writer.MOST_ENDED_PROCESSES
     assert len(snapshots) == writer.MOST_SNAPSHOTS
-    assert max(b.seconds - a.seconds for a, b in zip(samples, samples[1:], strict=False)) < 3600
+    assert max(b.seconds - a.seconds for a, b in pairwise(samples)) < 3600
     assert diagnose(recording).findings[0].bytes_per_second == pytest.approx(1e6)
 
 

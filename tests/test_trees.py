@@ -118,3 +118,10 @@ def test_an_out_of_memory_kill_leaves_a_diagnosis(memory_cgroup, lab):
     assert result.diagnosis["out_of_memory"]
     assert (result.diagnosis["limit_source"], result.diagnosis["limit_bytes"]) == ("cgroup", 400 << 20)
     assert lab.report().diagnosis == result.diagnosis
+
+
+def test_a_program_close_to_its_limit_is_not_killed_by_a_snapshot(memory_cgroup, lab):
+    source = "import support\nballast = [[n] for n in range(2_900_000)]\nsupport.leak(0, seconds=6)\nprint('alive')"
+    result = lab.run(source, preexec_fn=lambda: (memory_cgroup / "cgroup.procs").write_text("0"))
+    assert (result.status, result.stdout, result.verdict) == (0, "alive\n", "leak")
+    assert any("too little memory" in note for note in result.diagnosis["unseen"])

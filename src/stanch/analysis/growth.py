@@ -109,7 +109,7 @@ def _is_work(held: str | None) -> bool:
 
 def held_by(case: Case, holder: Holder, rate: Rate | None, site: Site | None, headroom: float | None = None) -> Finding:
     fact = knowledge.about("holder", f"{holder.expression} {' '.join(holder.types)}")
-    notes = (fact.advice,) if fact and fact.advice else ()
+    notes: tuple[str, ...] = (fact.advice,) if fact and fact.advice else ()
     kind: Verdict = "leak"
     level = None
     if holder.is_served or (_is_work(" ".join(holder.types)) and _waits_its_turn(case, holder)):

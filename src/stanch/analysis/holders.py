@@ -126,10 +126,13 @@ class _Growth:
         for index, node in enumerate(self.nodes):
             if node.parent >= 0:
                 self._children[node.parent].append(index)
-        self._pasts = [*(_counterparts(self.nodes, snapshot.nodes) for snapshot in snapshots[:-1]), list(self.nodes)]
+        self._pasts: list[Sequence[HeapNode | None]] = [
+            *(_counterparts(self.nodes, snapshot.nodes) for snapshot in snapshots[:-1]),
+            list(self.nodes),
+        ]
         self._totals = [self._sum_bytes(past) for past in self._pasts]
 
-    def _sum_bytes(self, past: list[HeapNode | None]) -> list[int]:
+    def _sum_bytes(self, past: Sequence[HeapNode | None]) -> list[int]:
         """A path that did not exist yet may lead to objects that did."""
         totals = [node.total_bytes if node else 0 for node in past]
         for index in reversed(range(len(past))):
@@ -277,4 +280,4 @@ def _last_rise(values: list[int]) -> tuple[int, int]:
 def _telling(type_names: list[str]) -> tuple[str, ...]:
     names = list(dict.fromkeys(type_names))
     rest = [name for name in names[1:] if name not in _PLAIN_TYPES] or names[1:]
-    return tuple([names[0], *rest[: _MOST_TYPES - 2], *rest[_MOST_TYPES - 2 :][-1:]])
+    return names[0], *rest[: _MOST_TYPES - 2], *rest[_MOST_TYPES - 2 :][-1:]

@@ -41,10 +41,10 @@ def _between_imports(samples: Samples) -> list[Samples]:
     counted = [(index, s.meters) for index, s in enumerate(samples) if meters.MODULES in s.meters]
     stretches, start = [], 0
     for (before, earlier), (after, later) in pairwise([(0, {meters.MODULES: 0.0}), *counted]):
-        if later[meters.MODULES] - earlier[meters.MODULES] >= _IMPORT_BURST and meters.DISTURBED not in later | earlier:
-            if not any(meters.DISTURBED in sample.meters for sample in samples[before:after]):
-                stretches.append(samples[start : before + 1])
-                start = after
+        is_stanchs = any(meters.DISTURBED in sample.meters for sample in samples[before : after + 1])
+        if later[meters.MODULES] - earlier[meters.MODULES] >= _IMPORT_BURST and not is_stanchs:
+            stretches.append(samples[start : before + 1])
+            start = after
     return [*stretches, samples[start:]]
 
 

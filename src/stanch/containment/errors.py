@@ -13,5 +13,5 @@ class OverloadedError(StanchError):
     """The queue is full. The call was not run."""
 
 
-class RemoteTraceback(Exception):  # noqa: N818
+class RemoteTraceback(Exception):
     """The cause of an exception that was raised in a worker: its traceback there."""

@@ -87,16 +87,17 @@ class Fleet:
 
     def stats(self) -> Stats:
         with self._lock:
-            counts = [self._counts[name] for name in ("calls", "handovers", "stalls", "crashes", "load_failures")]
-            workers, host = self._workers + self._stopping, self._host
-            pids, memory = tuple(w.pid for w in workers), sum(w.memory_bytes() for w in workers)
-            figures = (
-                self._device and self._device.used_bytes,
-                host.budget_bytes,
-                host.bytes_per_second,
-                host.load_seconds,
+            workers = self._workers + self._stopping
+            return Stats(
+                **{name: self._counts[name] for name in ("calls", "handovers", "stalls", "crashes", "load_failures")},
+                queued=len(self.line),
+                pids=tuple(worker.pid for worker in workers),
+                memory_bytes=sum(worker.memory_bytes() for worker in workers),
+                device_bytes=self._device.used_bytes if self._device else None,
+                budget_bytes=self._host.budget_bytes,
+                bytes_per_second=self._host.bytes_per_second,
+                load_seconds=self._host.load_seconds,
             )
-            return Stats(*counts, len(self.line), pids, memory, *figures)  # type: ignore[call-arg]
 
     def close(self) -> None:
         """Refuse new calls and those in the queue, let the ones under way finish, and end every worker."""

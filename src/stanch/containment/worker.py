@@ -43,7 +43,9 @@ class Worker:
             self._process = subprocess.Popen([sys.executable, "-c", _BOOT], stdin=subprocess.PIPE, pass_fds=shared)
             self.pid = self._process.pid
             self._meter = psutil.Process(self.pid)
-            handle = theirs.share(self.pid) if sys.platform == "win32" else theirs.fileno()
+            handle: object = theirs.fileno()
+            if sys.platform == "win32":
+                handle = theirs.share(self.pid)
             start = {"path": sys.path, "parent": os.getpid(), "socket": handle, "region": region}
             self._start = pickle.dumps(start | {"recipe": recipe, "meters_device": meters_device})
             self._theirs = theirs.dup() if sys.platform == "win32" else None  # It must live until it is taken up.

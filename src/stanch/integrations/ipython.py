@@ -47,6 +47,6 @@ def load_ipython_extension(shell: Any) -> None:
             watch.stop()
             diagnosis: Diagnosis = watch.diagnosis
             shell.user_ns.update({options.into: diagnosis} if options.into else {})
-            display(diagnosis)
+            display(diagnosis)  # type: ignore[no-untyped-call,unused-ignore]
 
     shell.register_magic_function(stanch, "cell")

@@ -112,6 +112,6 @@ _SIDECAR = (
 def watch(*, output: str | os.PathLike[str] | None = None, trace: bool = False) -> Watch:
     """Watch this process, as a context manager or between `start()` and `stop()`.
 
-    `output` names a recording to keep. `trace` finds allocation sites, and slows the program for about a second each time.
+    `output` names a recording to keep. `trace` finds allocation sites, which slows the program for a second or so.
     """
     return Watch(output=output, trace=trace)

@@ -17,7 +17,7 @@ _TYPES = {
 
 
 def type_made_by(functions: list[str]) -> str | None:
-    """Tell the type of an object that the gc does not track from its allocation's native stack, innermost first."""
+    """Tell an untracked object's type from its native stack."""
     matches = (name for function in functions for name, pattern in _TYPES.items() if re.search(pattern, function))
     return next(matches, None)
 

@@ -69,7 +69,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class Stacks:
-    """Where memory was `allocated` and stayed (also on a `device`), where `threads` or `descriptors` that stayed were started,
+    """Where memory that stayed was `allocated` (also on a `device`), where `threads` or `descriptors` were started,
     or, as the weakest evidence, where the program was `running` when its memory rose."""
 
     kind: Literal["allocated", "device", "threads", "descriptors", "running"]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SLICE_MILLISECONDS = 10
+_SILENT = 100
 
 _lock = RLock()
 _tracker: Any = None
@@ -22,7 +23,7 @@ _exiting = False
 _memray_modules: dict[str, ModuleType] = {}
 
 
-def open(path: str, python_objects: bool) -> None:  # noqa: A001
+def open(path: str, python_objects: bool) -> None:
     global _tracker
     with _lock:
         _refuse_if_unsafe()
@@ -91,7 +92,7 @@ def _make_tracker(path: str, python_objects: bool) -> Any:
     try:
         import memray
 
-        memray.set_log_level(100)
+        memray.set_log_level(_SILENT)  # type: ignore[attr-defined]
         return memray.Tracker(
             destination=memray.FileDestination(path, compress_on_exit=False),
             native_traces=True,

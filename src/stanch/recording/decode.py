@@ -1,10 +1,10 @@
 """Turn parsed JSON into records, checking every value against the records' annotations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
 _Decoder = Callable[[Any], Any]
@@ -13,7 +13,7 @@ _LARGEST_NUMBER = 2.0**64
 
 def decode(kind: type[Record], value: object) -> Record:
     """Raise `ValueError` or `TypeError` if the value is not such a record."""
-    record: Record = _decoder(kind)(value)
+    record: Record = _decoder(cast(Hashable, kind))(value)
     return record
 
 

@@ -31,12 +31,6 @@ class _Rows:
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     stacks: dict[int, Stacks] = field(default_factory=dict)
 
-    def add_all(self, histories: Iterable[History]) -> None:
-        for history in histories:
-            key = self.add_process(history.process)
-            for record in (*history.samples, *history.snapshots, *history.stacks):
-                self.add(key, record)
-
     def history(self) -> History:
         snapshots = sorted(self.snapshots.values(), key=lambda snapshot: snapshot.seconds)
         return History(self.process, tuple(self.samples.values()), tuple(snapshots), tuple(self.stacks.values()))
@@ -103,7 +97,8 @@ class Writer:
     def add_all(self, histories: Iterable[History]) -> None:
         for history in histories:
             key = self.add_process(history.process)
-            for record in (*history.samples, *history.snapshots, *history.stacks):
+            records: list[Sample | Snapshot | Stacks] = [*history.samples, *history.snapshots, *history.stacks]
+            for record in records:
                 self.add(key, record)
 
     def history(self, key: int) -> History:

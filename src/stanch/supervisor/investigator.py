@@ -100,7 +100,7 @@ class Investigator:
         return self.snapshots < self._depth.snapshots
 
     def is_interested(self, now: float) -> bool:
-        return self._is_asked or self._grew_at is not None and now - self._grew_at < _FIRST_WINDOW_GAP_SECONDS
+        return self._is_asked or (self._grew_at is not None and now - self._grew_at < _FIRST_WINDOW_GAP_SECONDS)
 
     def look_now(self, trace: bool) -> None:
         """Any thread may ask for a snapshot with the next sample, and for a window if something grows."""
@@ -116,12 +116,7 @@ class Investigator:
                 self.close_window()
                 self._take_snapshot(sample)
         if self._window:
-            seconds, steps = (
-                now - self._window.opened,
-                sample.meters.get(meters.STEPS, 0) - (self._window.steps or math.inf),
-            )
-            has_steps = steps >= _WINDOW_STEPS and seconds >= _SHORTEST_WINDOW_SECONDS
-            if has_steps or seconds >= self._window_seconds or _size(self._window.path) >= _WINDOW_BYTES:
+            if self._has_traced_enough(self._window, sample):
                 self.close_window()
             return
         self._suspicion.add(sample)
@@ -148,6 +143,11 @@ class Investigator:
             self.record_running(now)
             if growing and self.snapshots >= 2 and now >= self._window_due and self._windows < self._depth.windows:
                 self._open_window(steps)
+
+    def _has_traced_enough(self, window: _Window, sample: Sample) -> bool:
+        seconds, steps = sample.seconds - window.opened, sample.meters.get(meters.STEPS, 0) - (window.steps or math.inf)
+        has_steps = steps >= _WINDOW_STEPS and seconds >= _SHORTEST_WINDOW_SECONDS
+        return has_steps or seconds >= self._window_seconds or _size(window.path) >= _WINDOW_BYTES
 
     def _wants_tooth(self) -> bool:
         return self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()

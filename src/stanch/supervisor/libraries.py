@@ -15,7 +15,8 @@ UNKNOWN = "<unknown>"
 
 _DUMP = "import memray, sys; memray.dump_all_records(sys.argv[1])"
 _RECORD = re.compile(
-    rb"\n(?:NATIVE_FRAME_ID ip=(\S+) index=(\d+)|SEGMENT_HEADER filename=(.*) num_segments=\d+ addr=(\S+)|SEGMENT (\S+) (\w+))"
+    rb"\n(?:NATIVE_FRAME_ID ip=(\S+) index=(\d+)"
+    rb"|SEGMENT_HEADER filename=(.*) num_segments=\d+ addr=(\S+)|SEGMENT (\S+) (\w+))"
 )
 _CHUNK_BYTES = 1 << 20
 _SYSTEM_LIBRARIES = (

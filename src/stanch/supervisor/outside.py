@@ -64,7 +64,7 @@ class Portable(Blind):
         return times.user + times.system
 
     def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
-        count_descriptors = self._process.num_handles if sys.platform == "win32" else self._process.num_fds
+        count_descriptors = getattr(self._process, "num_handles" if sys.platform == "win32" else "num_fds")
         return {
             meters.CPU_SECONDS: self.cpu_seconds(),
             meters.RESIDENT_BYTES: self._process.memory_info().rss,

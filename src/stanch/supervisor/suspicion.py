@@ -5,7 +5,7 @@ from collections import deque
 from stanch.model import meters
 from stanch.model.records import Sample
 
-_NOTABLE = {
+_NOTABLE: dict[str, float] = {
     meters.MALLOC_USED_BYTES: 128_000,
     meters.PYTHON_BLOCKS: 1500,
     meters.RESIDENT_BYTES: 4_000_000,

@@ -8,6 +8,8 @@ from stanch import knowledge
 from stanch.analysis import experiments
 from stanch.analysis.case import Case, can_judge
 from stanch.analysis.gauge import Gauge
+from stanch.analysis.holders import NATIVE_CODE
+from stanch.analysis.trials import Trials
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Progress
@@ -57,8 +59,8 @@ def check(lab: Lab) -> Diagnosis:
         _try_other_conditions(lab)
         return _diagnose(lab)
     finding = diagnosis.findings[0] if diagnosis.findings else None
-    if finding is None or not experiments.is_of_first_process(lab.writer.recording(), finding):
-        return diagnosis
+    if finding is None or lab.writer.recording().histories[0].process.pid not in finding.pids:
+        return diagnosis  # Trials are compared by their first process alone.
     fewest = _GARBAGE_STEPS if finding.kind == "garbage" else 0
     reference = lab.run(
         Trial("reference"),
@@ -81,6 +83,10 @@ def interrupted(recording: Recording) -> Diagnosis:
 
 def _diagnose(lab: Lab) -> Diagnosis:
     return experiments.diagnose(lab.writer.recording())
+
+
+def _trials(lab: Lab) -> Trials:
+    return Trials(lab.writer.recording())
 
 
 def _baseline(lab: Lab, patience: Patience, depth: Depth) -> Trial:
@@ -136,7 +142,7 @@ def _try_other_conditions(lab: Lab) -> None:
 
 
 def _find_trigger(lab: Lab, reference: Trial) -> None:
-    yardstick = experiments.trigger_yardstick(lab.writer.recording())
+    yardstick = _trials(lab).trigger_yardstick()
     if yardstick is None:
         return
     lab.run(Trial("repeats"), lambda s, _: routines.repeat_each_input(s, *yardstick), _SHALLOW, suspect=lambda _: None)
@@ -156,7 +162,7 @@ def _look_for_plateau(lab: Lab, baseline: Trial) -> Diagnosis:
         return diagnosis
     if baseline.ending != "enough" or baseline.inputs_ran_out_at:
         return diagnosis
-    is_opaque = not experiments.is_seen_in_heap(lab.writer.recording())
+    is_opaque = _trials(lab).main.findings[0].holder in (None, NATIVE_CODE)
     seconds = lab.caps.trial_seconds if is_opaque else min(_PYTHON_CACHE_SECONDS, lab.caps.trial_seconds)
     lab.run(
         Trial("long"),
@@ -167,9 +173,10 @@ def _look_for_plateau(lab: Lab, baseline: Trial) -> Diagnosis:
 
 
 def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
-    if not diagnosis.findings or not experiments.can_measure_remedies(lab.writer.recording()):
+    if not diagnosis.findings or not _trials(lab).remedy_yardstick():
         return
-    seconds = _SLOWEST_REMEDY * max(routines.REFERENCE_SECONDS, experiments.reference_seconds(lab.writer.recording()))
+    samples = _trials(lab).samples("reference")
+    seconds = _SLOWEST_REMEDY * max(routines.REFERENCE_SECONDS, samples[-1].seconds - samples[0].seconds)
     drive = partial(_for_steps, reference.steps, min(seconds, lab.caps.trial_seconds))
     signature = paste.Signature(lab.workload, lab.facts["is_async"], reference.steps)
     evidence = _evidence(lab, diagnosis.findings)
@@ -181,7 +188,7 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
         elif change:
             trial = Trial("remedy", summary=change.summary, change=change.text, is_for_free_heap=fix.is_for_free_heap)
             lab.run(trial, drive, _SHALLOW, change.settings, change.code)
-            lab.amend_last(results_changed=_results_changed(*lab.results[:2], lab.results[-1]))
+            lab.amend_last(results_changed=_results_changed(lab.results[0], lab.results[1], lab.results[-1]))
 
 
 def _for_steps(steps: int, seconds: float, session: Session, _title: str) -> Ending:
@@ -193,10 +200,9 @@ def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
     first = findings[0]
     lines = [f"kind: {first.kind}", f"layer: {first.layer}", f"holder: {first.holder}", f"held: {first.held}"]
     lines += [f"site: {frame}" for frame in first.site] + [f"also: {finding.holder}" for finding in findings]
-    container = experiments.emptying_call(lab.writer.recording())
-    lines += [f"emptied: {container}"] * bool(container)
+    lines += [f"emptied: {r.expression}" for r in lab.writer.run.trials[0].releases if r.action == "empty"]
     lines += ["quick setup"] * (lab.facts["has_state"] and lab.facts["setup_seconds"] < routines.REFERENCE_SECONDS)
-    lines += ["free heap"] * experiments.strands_free_heap(lab.writer.recording())
+    lines += ["free heap"] * bool(_trials(lab).stranded_per_step())
     return "\n".join(lines)
 
 

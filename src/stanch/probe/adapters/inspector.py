@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Inspector:
-    """For the instances of a class: their weight, the labelled references that they hide from the gc, and a few words."""
+    """For a class's instances: their weight, the labelled references that they hide from the gc, and a few words."""
 
     def __init__(
         self,

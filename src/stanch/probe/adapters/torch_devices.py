@@ -45,10 +45,11 @@ def _allocators(torch: Any) -> list[tuple[str, int, int]]:
             found = [module.memory_stats_as_nested_dict(index) for index in range(module.device_count())]
             return [
                 (
-                    f"torch {kind}:{index}",
-                    *(stats[key]["all"]["current"] for key in ("allocated_bytes", "reserved_bytes")),
+                    f"torch {kind}:{i}",
+                    stats["allocated_bytes"]["all"]["current"],
+                    stats["reserved_bytes"]["all"]["current"],
                 )
-                for index, stats in enumerate(found)
+                for i, stats in enumerate(found)
                 if "allocated_bytes" in stats
             ]
     accelerator = vars(torch).get("accelerator")
@@ -71,7 +72,7 @@ def _observe_failures(torch: Any) -> None:
 
 
 def _on_failure(device: int, wanted_bytes: int, *_: object) -> None:
-    """torch calls this before it raises, while all that filled the device is still held. Wait for a snapshot of that."""
+    """torch calls this before it raises, while all that filled the device is still held. Wait for a snapshot."""
     global _failures, _failed_bytes
     _snapshot_taken.acquire(blocking=False)
     _failed_bytes = wanted_bytes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from _collections import deque  # type: ignore[import-not-found]
-from _functools import _lru_cache_wrapper  # type: ignore[attr-defined]
+from functools import lru_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stanch.probe.heap.kinds import Kind
 
 _LIMIT_ENDINGS = ("maxsize", "max_size", "maxlen", "max_len", "capacity", "max_entries", "max_items", "cache_size")
+_lru_cache_wrapper = type(lru_cache(id))
 _SIMPLE_QUEUE = "_queue.SimpleQueue"
 
 
@@ -20,7 +21,7 @@ def items(thing: Any, kind: Kind) -> int:
     if kind.container:
         return int(kind.container.__len__(thing))
     if kind.cls is _lru_cache_wrapper:
-        return int(_lru_cache_wrapper.cache_info(thing).currsize)
+        return int(thing.cache_info().currsize)
     if kind.name == _SIMPLE_QUEUE:
         return int(thing.qsize())
     return len(kind.hidden(thing)) if kind.hidden else 0
@@ -30,7 +31,7 @@ def limit(thing: Any, kind: Kind) -> int | None:
     if kind.container is deque:
         return deque.maxlen.__get__(thing)  # type: ignore[no-any-return]
     if kind.cls is _lru_cache_wrapper:
-        return _lru_cache_wrapper.cache_info(thing).maxsize  # type: ignore[no-any-return]
+        return thing.cache_info().maxsize  # type: ignore[no-any-return]
     for name, value in dict.items(kind.attributes(thing) or {}):
         if type(name) is str and name.endswith(_LIMIT_ENDINGS) and type(value) is int and value > 0:
             return value

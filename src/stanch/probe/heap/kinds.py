@@ -73,8 +73,8 @@ class Kind:
         self.base_weight = weight.ONE_OBJECT + _GC_HEADER_BYTES * has_gc
         inspector = next((inspector for inspector in inspectors if self.extends(inspector.base)), None)
         self.size: Callable[[Any], int] = inspector.size if inspector else self._sizer()
-        self.hidden = inspector and inspector.hidden
-        self.describe = inspector and inspector.describe
+        self.hidden = inspector.hidden if inspector else None
+        self.describe = inspector.describe if inspector else None
         self.references: Callable[[Any], list[object]] | None = gc.get_referents if has_gc else None
         if self.container is dict:
             self.references = _dict_references

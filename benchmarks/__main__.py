@@ -1,0 +1,25 @@
+"""Measure stanch beside its peers: `python -m benchmarks [SECTION ...]`, on a machine that does nothing else."""
+
+import argparse
+import os
+import tempfile
+
+from benchmarks import accuracy, containment, interfaces, soak, watching
+
+SECTIONS = {
+    function.__name__: function
+    for module in (watching, interfaces, containment, accuracy, soak)
+    for function in module.SECTIONS
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+options = parser.parse_args()
+if unknown := set(options.sections) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(unknown)}")
+for name in options.sections or SECTIONS:
+    print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        SECTIONS[name]()
+        os.chdir("/")

@@ -1,0 +1,110 @@
+"""The trials of a recording, and the gauge to compare them by."""
+
+from dataclasses import replace
+
+from stanch.analysis import verdict
+from stanch.analysis.gauge import Gauge
+from stanch.model import meters
+from stanch.model.diagnosis import ALARMS, Diagnosis
+from stanch.model.records import Condition, Recording, Sample, Trial
+
+_RESIDENT_DOMINATES = 3
+_LEAST_RESIDENT_BYTES = 6e6
+_LEAST_SWING_BYTES = 500_000
+_UNMETERED_SHARE = 0.1
+
+
+class Trials:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.all = recording.run.trials
+        self.main = _with_caveats(self.judge("baseline"), self.all[0])
+
+    def find(self, condition: Condition) -> Trial | None:
+        return next((trial for trial in self.all if trial.condition == condition), None)
+
+    def samples(self, which: Condition | int) -> list[Sample]:
+        indexes = [i for i, trial in enumerate(self.all) if which in (i, trial.condition)][:1]
+        roots = [h for h in self.recording.histories if h.process.is_root and h.process.trial in indexes]
+        return [sample for history in roots for sample in history.samples if meters.STEPS in sample.meters]
+
+    def judge(self, condition: Condition) -> Diagnosis:
+        index = [trial.condition for trial in self.all].index(condition)
+        histories = tuple(history for history in self.recording.histories if history.process.trial == index)
+        diagnosis = verdict.diagnose(Recording(self.recording.run, histories))
+        fresh_steps = self.all[index].inputs_ran_out_at
+        if fresh_steps and diagnosis.verdict not in ALARMS:  # A plateau that came with the end of the inputs is none.
+            end = max((s.seconds for s in self.samples(index) if s.meters[meters.STEPS] <= fresh_steps), default=0.0)
+            fresh = tuple(replace(h, samples=tuple(s for s in h.samples if s.seconds <= end)) for h in histories)
+            while_fresh = verdict.diagnose(Recording(self.recording.run, fresh))
+            return while_fresh if while_fresh.verdict in ALARMS else diagnosis
+        return diagnosis
+
+    def gauge(self) -> Gauge:
+        finding = self.main.findings[0]
+        if finding.layer in ("threads", "descriptors"):
+            return Gauge(finding.layer)
+        reference = self.samples("reference") or self.samples("baseline")
+        if finding.layer == "device":
+            is_live = finding.kind != "allocator" and (Gauge.DEVICE.gain(reference) or 0) > 0
+            return Gauge.DEVICE if is_live else Gauge.DEVICE_RESERVED
+        is_unmetered = (Gauge.LIVE.per_step(reference) or 0.0) < _UNMETERED_SHARE * (finding.bytes_per_step or 0.0)
+        is_resident = (finding.kind == "allocator" or is_unmetered) and finding.kind != "garbage"
+        return Gauge.RESIDENT if is_resident and _is_mostly_resident(reference) else Gauge.LIVE
+
+    def stranded_per_step(self) -> float | None:
+        """Whether a leak strands free heap hangs on the heap's layout, so it may show in only some trials."""
+        untreated = [self.samples(condition) for condition in ("baseline", "reference", "repeats")]
+        rates = [Gauge.RESIDENT.per_step(s) for s in untreated if _is_mostly_resident(s) and _is_free_heap(s)]
+        return max(filter(None, rates), default=None)
+
+    def growth(self, gauge: Gauge, samples: list[Sample]) -> float | None:
+        kind = self.main.findings[0].kind
+        return gauge.swing(samples) if kind == "garbage" else gauge.per_step(samples, from_start=kind not in ALARMS)
+
+    def trigger_yardstick(self) -> tuple[Gauge, float] | None:
+        gauge = self.gauge()
+        growth = self.growth(gauge, self.samples("reference"))
+        return (gauge, growth) if growth and growth > 0 else None
+
+    def remedy_yardstick(self) -> tuple[Gauge, float] | None:
+        gauge = self.gauge()
+        growth = self.growth(gauge, self.samples("reference")) or 0.0
+        least = _LEAST_SWING_BYTES if self.main.findings[0].kind == "garbage" else 0.0
+        return (gauge, growth) if growth > least else None
+
+
+def _is_mostly_resident(samples: list[Sample]) -> bool:
+    live, resident = (gauge.gain(samples) or 0.0 for gauge in (Gauge.LIVE, Gauge.RESIDENT))
+    return resident >= max(_LEAST_RESIDENT_BYTES, _RESIDENT_DOMINATES * live)
+
+
+def _is_free_heap(samples: list[Sample]) -> bool:
+    first, last = (sample.meters.get(meters.MALLOC_FREE_BYTES, 0.0) for sample in (samples[0], samples[-1]))
+    return last - first >= (Gauge.RESIDENT.gain(samples) or 0.0) / 2
+
+
+def _with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:
+    notes = []
+    if trial.inputs_ran_out_at:
+        notes.append(f"New inputs after the first {trial.inputs_ran_out_at:,}: they ran out. A repeat can hide a leak.")
+    elif trial.distinct_inputs == 1 and trial.steps > 1:
+        notes.append("New inputs: the first ones are all the same. A repeat can hide a leak.")
+    if trial.failures:
+        notes.append(f"The ends of {trial.failures:,} of {trial.steps:,} steps, which raised an exception.")
+    where = f" at {trial.stuck_at.file}:{trial.stuck_at.line} {trial.stuck_at.function}" if trial.stuck_at else ""
+    advice = {
+        "hung": f"Step {trial.steps + 1:,} hung{where}. If it is only slow, raise --max-seconds.",
+        "crashed": f"The process ended with status {trial.exit_status} in step {trial.steps + 1:,}.",
+        "failed": f"The inputs raised {trial.error} after {trial.steps:,} steps.",
+        "memory": f"The trial reached its memory cap after {trial.steps:,} steps. --max-memory raises it.",
+    }.get(trial.ending or "")
+    is_cut_short = (
+        advice and diagnosis.verdict not in ALARMS and (trial.ending != "memory" or diagnosis.verdict == "steady")
+    )
+    return replace(
+        diagnosis,
+        verdict="inconclusive" if is_cut_short else diagnosis.verdict,
+        advice=advice or diagnosis.advice,
+        unseen=(*diagnosis.unseen, *notes),
+    )
