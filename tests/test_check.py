@@ -207,4 +207,4 @@ def test_the_pytest_plugin(lab):
     )
     assert "1 failed, 3 passed" in result.stdout
     assert "LEAK" in result.stdout
-    assert '["kept"][*]' in result.stdout
+    assert "test_it.kept[*]" in result.stdout

@@ -52,7 +52,7 @@ def test_the_worker_that_grows_is_named(lab):
     """
     result = run_isolated(lab, source)
     finding = lab.stanch("report", *map(str, lab.folder.glob("nodes/*.db"))).finding
-    assert finding["pids"] == [int(result.stdout)], result.stderr
+    assert finding["pids"] == [int(result.stdout.split()[0])], result.stderr
     assert finding["holder"].endswith(".kept[*]")
 
 
@@ -74,4 +74,4 @@ def test_contain_inside_a_serve_replica(lab):
     serve.shutdown()
     """
     result = run_isolated(lab, source)
-    assert result.stdout == "True True\n", result.stderr
+    assert result.stdout.startswith("True True\n"), result.stderr

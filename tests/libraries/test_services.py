@@ -106,7 +106,7 @@ def test_flask_in_gunicorn_workers(lab, listener):
 def test_torchrun_with_two_gloo_ranks(lab):
     source = """
         import os, time, support, torch, torch.distributed as dist
-        dist.init_process_group("gloo", init_method="file://" + os.path.abspath("store"))
+        dist.init_process_group("gloo")
         for n in range(2000):
             dist.all_reduce(torch.ones(10))
             time.sleep(0.003)

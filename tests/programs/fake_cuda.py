@@ -1,28 +1,36 @@
 """Make torch's meta device, whose tensors have sizes but no memory, pass for a GPU with a caching allocator."""
 
 import sys
-import weakref
 
 import torch
 
 CAPACITY = 4_000_000_000
-_live = {}
 _observers = []
 
 
+class _Block:
+    live_bytes = 0
+
+    def __init__(self, size):
+        self.size = size
+        _Block.live_bytes += size
+
+    def __del__(self):
+        type(self).live_bytes -= self.size
+
+
 def _stats(_device):
-    live = sum(_live.copy().values())
+    live = _Block.live_bytes
     return {"allocated_bytes": {"all": {"current": live}}, "reserved_bytes": {"all": {"current": live + (2 << 20)}}}
 
 
 def empty(*shape):
     tensor = torch.empty(*shape, device="meta")
-    if sum(_live.copy().values()) + tensor.nbytes > CAPACITY:
+    if _Block.live_bytes + tensor.nbytes > CAPACITY:
         for observer in _observers:
             observer(0, tensor.nbytes, 0, 0)
         raise torch.OutOfMemoryError("CUDA out of memory")
-    _live[id(tensor)] = tensor.nbytes
-    weakref.finalize(tensor, _live.pop, id(tensor))
+    tensor.block = _Block(tensor.nbytes)
     return tensor
 
 

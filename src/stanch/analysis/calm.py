@@ -68,10 +68,13 @@ def _bounded(case: Case) -> Finding | None:
 
 
 def is_unsettled(case: Case) -> bool:
-    """Tell whether a material amount of memory is still being gained, more and more slowly."""
+    """Tell whether a material amount of memory is still being gained, but not at an even pace."""
     curves = case.curves
     live = (curves.native if curves.native.level is not None else curves.resident, curves.blocks)
-    return case.live_gain_bytes >= LEAST_BOUNDED_BYTES and any(curve.shape == "slowing" for curve in live)
+    if case.live_gain_bytes < LEAST_BOUNDED_BYTES or not any(curve.shape == "slowing" for curve in live):
+        return False
+    site = case.best_site(prefer_last=False)
+    return not (site and site.fact and site.fact.kind == "allocator")  # An arena grows at each new peak.
 
 
 def _copy_on_write(case: Case) -> Finding | None:

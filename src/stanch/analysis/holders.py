@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from statistics import median_low
 
 from stanch.model.records import HeapNode, Snapshot
 
 NATIVE_CODE = "native code"
 
+_LEAST_USUAL_PACE = 0.15
 _FEWEST_NEW = 4
 _OWN_SHARE = 0.3  # A path must gain this share of its parent's gain to explain it.
 _LEAST_BYTES = 256
@@ -196,6 +198,8 @@ class _Growth:
         limit = limit if limit and items > 0 and node.items <= limit else None
         heads = self._series(index, "oldest")[first : last + 1]
         path = self._path(index)
+        is_users = self.nodes[path[0]].root in ("module", "frame")
+        paces = [self._pace(index, i, i + 1) / (self._pace(index, first, last) or 1.0) for i in range(first, last)]
         return Holder(
             expression=self._express(path, [] if node.type_name in _SEALED else below),
             container=self._express(path, []),
@@ -205,14 +209,15 @@ class _Growth:
             objects_gained=gained(index, "total_objects"),
             items_gained=items,
             total_bytes=node.total_bytes,
-            still_growing=last == len(self._times) - 1,
+            # An import, also stanch's own of memray, adds to the interpreter's and libraries' tables once.
+            still_growing=last == len(self._times) - 1 and (is_users or median_low(paces) >= _LEAST_USUAL_PACE),
             snapshots=last - first + 1,
-            last_pace=self._pace(index, last - 1, last) / (self._pace(index, first, last) or 1.0),
+            last_pace=paces[-1],
             limit_items=limit,
             limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
             is_served=all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2],
             is_opaque=not _PLAIN_TYPES.issuperset(contents) or not all(self.nodes[step].label for step in path),
-            is_users=self.nodes[path[0]].root in ("module", "frame"),
+            is_users=is_users,
             is_thread_local=self.nodes[path[0]].root.endswith("frame") and self._multiplies(path[0]),
         )
 

@@ -99,9 +99,8 @@ def _with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:
         "failed": f"The inputs raised {trial.error} after {trial.steps:,} steps.",
         "memory": f"The trial reached its memory cap after {trial.steps:,} steps. --max-memory raises it.",
     }.get(trial.ending or "")
-    is_cut_short = (
-        advice and diagnosis.verdict not in ALARMS and (trial.ending != "memory" or diagnosis.verdict == "steady")
-    )
+    is_explained = trial.ending == "memory" and any(finding.bytes_per_second for finding in diagnosis.findings)
+    is_cut_short = advice and diagnosis.verdict not in ALARMS and not is_explained
     return replace(
         diagnosis,
         verdict="inconclusive" if is_cut_short else diagnosis.verdict,

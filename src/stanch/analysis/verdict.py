@@ -119,7 +119,10 @@ def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | 
     if any(calm.is_unsettled(case) and not case.live_rate for case in cases) and not any(
         f.kind == "garbage" for f in findings
     ):
-        return "inconclusive", "Memory was still growing, but more and more slowly. Run at least three times as long."
+        return (
+            "inconclusive",
+            "Memory was still growing, but unevenly or more and more slowly. Run at least three times as long.",
+        )
     if findings:
         return findings[0].kind, findings[0].notes[0] if findings[0].kind == "inconclusive" else None
     if not any(case.curves.seconds >= _LEAST_CALM_SECONDS or case.curves.is_between_steps for case in cases):

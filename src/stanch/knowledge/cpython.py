@@ -27,7 +27,7 @@ FIXES = (
         r"^kind: garbage",
         "gc.collect() after each step, with what setup made frozen",
         prelude="import gc",
-        before="if not gc.get_freeze_count():  # Freezing keeps the collections quick.\n    gc.collect()\n    gc.freeze()",
+        before="if not gc.get_freeze_count():  # Keeps collections quick.\n    gc.collect()\n    gc.freeze()",
         after="gc.collect()",
     ),
     Fix(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from _thread import get_ident
+from os import close, dup, fstat  # Bound now, past any wrapper.
 
 from stanch.probe import frames
 
@@ -66,8 +66,8 @@ def _notice_descriptor(event: str, arguments: tuple[Any, ...]) -> None:
             _descriptors.setdefault(arguments[0], stack)
         else:
             # The event comes first, and the new descriptor will get the lowest free number.
-            lowest_free = os.dup(2)
-            os.close(lowest_free)
+            lowest_free = dup(2)
+            close(lowest_free)
             _descriptors[lowest_free] = stack
     except Exception:
         return  # An error here would abort the program's own call.
@@ -75,7 +75,7 @@ def _notice_descriptor(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _is_open(descriptor: int) -> bool:
     try:
-        os.fstat(descriptor)
+        fstat(descriptor)
     except OSError:
         return False
     return True

@@ -17,7 +17,7 @@ _PIPE_WIDTH = 200  # A holder that is not wrapped can be searched for in a log.
 
 
 def show(diagnosis: Diagnosis, stream: TextIO, footer: str | None = None) -> None:
-    console = Console(file=stream, width=None if stream.isatty() else _PIPE_WIDTH, highlight=False)
+    console = Console(file=stream, width=None if stream.isatty() else _PIPE_WIDTH, highlight=False, force_jupyter=False)
     console.print()
     for line in console.render_lines(screen(diagnosis, console.encoding), pad=False):
         row = Text.assemble(*((segment.text, segment.style or "") for segment in line))

@@ -37,7 +37,7 @@ class Trend:
     gain: float = 0.0
     """Of the lower envelope, over the whole series."""
     rate: Rate | None = None
-    """Per unit of work, since `start`. Only a rising or slowing series has one."""
+    """Per unit of work, since `start`. A rising series has one, and a slowing one may."""
     start: float = 0.0
     noise: float = 0.0
     """The largest fall of the lower envelope."""
@@ -62,7 +62,8 @@ def fit(points: Sequence[Point], least_gain: float) -> Trend:
         return Trend("saturated", gain, noise=noise)
     half = _tail(points, 0.5)
     if _rises(_tail(floor, 0.5), late) < _FEWEST_RISES or len(half) < FEWEST_POINTS:
-        return Trend("stairs", gain, noise=noise)
+        has_just_risen = _gain_between(floor, 1 - _LEAST_PLATEAU, 1.0) >= _LEAST_PLATEAU * gain
+        return Trend("slowing" if has_just_risen else "stairs", gain, noise=noise)
     return Trend("slowing", gain, _rate(half), half[0][0], noise)
 
 
@@ -101,7 +102,8 @@ def _keeps_pace(floor: list[Point]) -> bool:
 
 
 def _lows(points: Sequence[Point]) -> list[Point]:
-    return envelope.lowest(points, min(_BINS, len(points) // _POINTS_PER_BIN))
+    is_smooth = all(a[1] <= b[1] for a, b in pairwise(points))
+    return envelope.lowest(points, min(_BINS, len(points) // (1 if is_smooth else _POINTS_PER_BIN)))
 
 
 def _tail(points: Sequence[Point], share: float) -> Sequence[Point]:

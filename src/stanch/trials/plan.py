@@ -61,10 +61,11 @@ def check(lab: Lab) -> Diagnosis:
     finding = diagnosis.findings[0] if diagnosis.findings else None
     if finding is None or lab.writer.recording().histories[0].process.pid not in finding.pids:
         return diagnosis  # Trials are compared by their first process alone.
+    gauge = _trials(lab).gauge()
     fewest = _GARBAGE_STEPS if finding.kind == "garbage" else 0
     reference = lab.run(
         Trial("reference"),
-        lambda s, _: routines.for_a_while(s, baseline.steps // 2, fewest),
+        lambda s, _: routines.for_a_while(s, gauge, baseline.steps // 2, fewest),
         _SHALLOW,
         suspect=lambda _: None,
     )

@@ -26,6 +26,8 @@ _CHILD_SECONDS = 6.0
 _TOOTH_SECONDS = 6.0
 
 REFERENCE_SECONDS = 1.2
+_LONGEST_REFERENCE_SECONDS = 3.5
+_CLEAR_BYTES = 700_000  # Well above what the first steps of any workload leave in free lists.
 _FEWEST_REFERENCE_STEPS = 12
 _REPEAT_SECONDS = 1.5
 _FEWEST_REPEATED_INPUTS = 3
@@ -105,13 +107,16 @@ def until_level(session: Session, most_seconds: float, on_look: Callable[[Sessio
     return "time"
 
 
-def for_a_while(session: Session, most_steps: int, fewest_steps: int) -> Ending:
+def for_a_while(session: Session, gauge: Gauge, most_steps: int, fewest_steps: int) -> Ending:
     """Run the unchanged workload for long enough to compare others with."""
     fewest_steps = max(fewest_steps, _FEWEST_REFERENCE_STEPS)
     while not session.is_near_cap:
         session.advance()
         if session.steps >= fewest_steps and (session.steps >= most_steps or session.seconds >= REFERENCE_SECONDS):
-            return "enough"
+            gain = gauge.gain(session.history().samples) or 0.0
+            is_clear = gain >= (LEAST_THREADS if gauge.is_count else _CLEAR_BYTES)
+            if is_clear or session.seconds >= _LONGEST_REFERENCE_SECONDS:
+                return "enough"
     return "memory"
 
 

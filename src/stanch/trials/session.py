@@ -106,6 +106,8 @@ class Session:
         except (EOFError, OSError, psutil.Error, RefusedError):
             raise EndedError(self._ending or "crashed") from None
         self._deadline = float("inf")
+        if name == "set_up":
+            self._start_bytes = self._family_bytes()
         if "error" in answer:
             raise EndedError("failed", answer["error"])
         return dict(answer)
