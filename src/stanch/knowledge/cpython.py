@@ -7,7 +7,7 @@ from stanch.knowledge._facts import Fix
 _TYPES = {
     "numpy.ndarray": r"PyArray_New|array_alloc|PyDataMem_",
     "str": r"(?i)unicode",
-    "int": r"PyLong_|long_(add|mul|sub|alloc)|^x_(add|mul)",
+    "int": r"Long_|long_(add|mul|sub|alloc)|digits|^x_(add|mul)",
     "float": r"PyFloat_|float_",
     "bytes": r"PyBytes_|bytes_",
     "tuple": r"PyTuple_|tuple_alloc",

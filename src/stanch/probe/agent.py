@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import atexit
-import ctypes
 import os
 import sys
 from _thread import start_new_thread
@@ -17,9 +16,9 @@ from stanch.probe import (
     describe_failure,
     fork_warning,
     mailbox,
-    native,
     origins,
     snapshot,
+    tracers,
     versions,
     window,
 )
@@ -74,7 +73,7 @@ class Agent:
             channel.close()
 
     def _run(self, delay_seconds: float, forked: bool) -> None:
-        _hide_from_tracers()
+        tracers.hide_this_thread()
         for _ in range(_CONNECTIONS):
             try:
                 sleep(delay_seconds)
@@ -91,6 +90,7 @@ class Agent:
         for callback in on_disconnect:
             callback()
         snapshot.end_copies()
+        tracers.forget_this_thread()
 
     def _serve(self, channel: Channel) -> None:
         handlers: dict[str, Callable[..., object]] = {
@@ -105,6 +105,7 @@ class Agent:
         }
         while True:
             request, *arguments = wire.decode(channel.receive())
+            tracers.hide_this_thread()
             fork_warning.restore()
             snapshot.reap()
             try:
@@ -118,13 +119,9 @@ class Agent:
             channel.send(answer)
 
 
-def _hide_from_tracers() -> None:
-    """From 3.12, profilers and coverage tools see every thread unless it says that it is itself a tracer."""
-    if sys.version_info >= (3, 12):
-        native.interpreter("PyThreadState_EnterTracing", None, ctypes.c_void_p)(native.current_thread_state())
-
-
 def _restart_in_child() -> None:
+    tracers.forget_all()
+    adapters.note_fork()
     for agent in list(_agents):
         agent.restart_in_child()
 
@@ -140,6 +137,6 @@ def start_from_environment() -> None:
 
 atexit.register(window.close_for_good)
 if sys.platform != "win32":
+    os.register_at_fork(before=_silence_fork_warning)  # The first to be registered runs last.
     os.register_at_fork(before=window.suspend, after_in_parent=window.resume, after_in_child=window.reset)
-    os.register_at_fork(before=_silence_fork_warning, after_in_child=_restart_in_child)
-    os.register_at_fork(after_in_child=adapters.note_fork)
+    os.register_at_fork(after_in_child=_restart_in_child)

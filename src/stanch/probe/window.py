@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from _thread import RLock
+from time import sleep
 
 from stanch.model import paths
-from stanch.probe import UnavailableError, tools
+from stanch.probe import UnavailableError, tools, tracers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SLICE_MILLISECONDS = 10
+_THREAD_EXIT_SECONDS = 0.002  # memray's own thread is still counted for a moment, also by a fork's warning.
 _SILENT = 100
 
 _lock = RLock()
@@ -27,6 +29,7 @@ def open(path: str, python_objects: bool) -> None:
     global _tracker
     with _lock:
         _refuse_if_unsafe()
+        tracers.reveal_all()
         _guard.descriptors, earlier = None, _descriptors()
         tracker = _make_tracker(path, python_objects and not tools.starts_unseen())
         _guard.install()
@@ -46,6 +49,8 @@ def close() -> None:
         if tracker:
             _guard.remove()
             tracker.__exit__(None, None, None)
+            sleep(_THREAD_EXIT_SECONDS)
+            tracers.allow_hiding()
 
 
 def close_for_good() -> None:
