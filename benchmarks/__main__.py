@@ -1,9 +1,11 @@
 """Measure stanch beside its peers: `python -m benchmarks [SECTION ...]`, on a machine that does nothing else."""
 
 import argparse
+import compileall
 import os
 import tempfile
 
+import stanch
 from benchmarks import accuracy, containment, interfaces, soak, watching
 
 SECTIONS = {
@@ -17,6 +19,8 @@ parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SEC
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")
+compileall.compile_dir(stanch.__path__[0], quiet=1)  # As an install does.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 for name in options.sections or SECTIONS:
     print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
     with tempfile.TemporaryDirectory() as folder:

@@ -45,7 +45,7 @@ def test_no_copy_outlives_a_killed_stanch(lab):
         print("alive")
     """
     process = lab.start_stanch("run", lab.write(source), env={"TMPDIR": str(lab.folder)})
-    copy = psutil.Process(int(process.stdout.readline()))
+    copy = psutil.Process(int(process.stdout.readline().split()[-1]))
     process.kill()
     copy.wait(30)
     assert lab.finish(process, "\n").stdout == "alive\n"

@@ -183,11 +183,11 @@ class Curves:
         disturbances = list(accumulate(meters.DISTURBED in sample.meters for sample in self.samples))
         calm = [(index, value) for index, value in readings if meters.DISTURBED not in self.samples[index].meters]
         stretches = [list(stretch) for _, stretch in groupby(calm, key=lambda reading: disturbances[reading[0]])]
-        hidden_gain = 0.0
+        hidden_gain, edge = 0.0, 1 if self.is_between_steps else _EDGE_SAMPLES
         for before, after in pairwise(stretches):
-            low = min(before[-_EDGE_SAMPLES:][::-1], key=lambda reading: reading[1])
+            low = min(before[-edge:][::-1], key=lambda reading: reading[1])
             del before[before.index(low) + 1 :]
-            del after[: after.index(min(after[:_EDGE_SAMPLES], key=lambda reading: reading[1]))]
+            del after[: after.index(min(after[:edge], key=lambda reading: reading[1]))]
             hidden_gain += max(0.0, after[0][1] - low[1] - most_left_behind)
         joined: list[tuple[float, float, float]] = []
         for stretch in stretches:

@@ -1,6 +1,7 @@
 """Parse the arguments, and turn the user's mistakes into one line each."""
 
 import argparse
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -10,10 +11,12 @@ from stanch.model.errors import StanchError
 from stanch.model.sizes import parse_size
 
 ERROR_STATUS = 2
+_YOUNG_OBJECTS = 50_000  # Imports and snapshots make many objects and few cycles.
 
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         status: int = importlib.import_module(f"stanch.cli.{options.command}").main(options)
     except StanchError as error:
@@ -21,6 +24,7 @@ def main(arguments: list[str] | None = None) -> int:
 
         print(f"stanch: {printable(str(error))}", file=sys.stderr)
         return ERROR_STATUS
+    gc.freeze()  # Or the interpreter would spend longer on its exit than a short run took.
     return status
 
 

@@ -36,7 +36,12 @@ def main(options: argparse.Namespace) -> int:
         process = subprocess.Popen(program.command, env=supervisor.environment(options.step), close_fds=False)
         supervisor.start(process.pid)
         threading.Thread(target=announce_leak, args=(writer, ended), daemon=True).start()
-        status = relay.wait(process)
+        relay.pass_to(process)
+        # Loaded while the program starts, and not before or after.
+        from stanch.analysis.verdict import diagnose
+        from stanch.reports import terminal  # noqa: F401
+
+        status = process.wait()
         supervisor.note_exit(status)
     except OSError as error:
         writer.discard()
@@ -46,8 +51,6 @@ def main(options: argparse.Namespace) -> int:
         relay.close(supervisor.evidence.abandon)
         supervisor.finish()
         writer.close()
-
-    from stanch.analysis.verdict import diagnose
 
     diagnosis = diagnose(writer.recording())
     if options.step and not diagnosis.steps:

@@ -21,7 +21,7 @@ def announce_leak(writer: Writer, ended: threading.Event) -> None:
         recording = writer.recording()
         if all(history.process.probed and not history.process.has_grown for history in recording.histories):
             continue
-        from stanch.analysis.verdict import diagnose
+        from stanch.analysis.verdict import diagnose  # Not at the top, which `run` imports before it starts.
         from stanch.reports.notice import announce
 
         diagnosis = diagnose(recording)

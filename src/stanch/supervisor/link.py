@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import sys
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
@@ -47,7 +46,7 @@ class Link:
 def listen(private_folder: Path) -> Listener:
     """Listen where only this user can connect: never on the network."""
     if sys.platform == "win32":
-        return Listener(rf"\\.\pipe\stanch-{os.getpid()}-{secrets.token_hex(8)}")
+        return Listener(rf"\\.\pipe\stanch-{os.getpid()}-{os.urandom(8).hex()}")
     return Listener(str(private_folder / "probe"), backlog=128)
 
 

@@ -20,8 +20,8 @@ if sys.platform == "win32":
             for number in (signal.SIGINT, signal.SIGBREAK):
                 signal.signal(number, lambda *_: None)
 
-        def wait(self, program: "subprocess.Popen[bytes]") -> int:
-            return program.wait()
+        def pass_to(self, program: "subprocess.Popen[bytes]") -> None:
+            pass
 
         def close(self, on_signal: Callable[[], None]) -> None:
             signal.signal(signal.SIGINT, lambda *_: on_signal())
@@ -61,11 +61,10 @@ else:
                 signal.signal(number, self._relay)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-        def wait(self, program: "subprocess.Popen[bytes]") -> int:
+        def pass_to(self, program: "subprocess.Popen[bytes]") -> None:
             self._program = program
             for number in self._early:
                 program.send_signal(number)
-            return program.wait()
 
         def close(self, on_signal: Callable[[], None]) -> None:
             for number in self._numbers:
