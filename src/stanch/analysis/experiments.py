@@ -37,6 +37,7 @@ def diagnose(recording: Recording) -> Diagnosis:
         note = f"In some trials a step also stranded {stranded / 1e3:,.0f} kB of free heap: see the malloc fixes."
         first = replace(first, notes=(*first.notes, note))
     diagnosis = replace(diagnosis, findings=(first, *diagnosis.findings[1:]), remedies=remedies.measure(trials))
+    diagnosis = replace(diagnosis, unchanged_bytes_per_step=remedies.unchanged_bytes_per_step(trials))
     if diagnosis.verdict == "leak" and diagnosis.remedies and not diagnosis.remedies[0].cured:
         diagnosis = replace(diagnosis, advice=diagnosis.advice or remedies.containment(trials))
     if yardstick := trials.trigger_yardstick():

@@ -27,10 +27,19 @@ def measure(trials: Trials) -> tuple[Remedy, ...]:
             growth = trials.growth(gauge, samples)
             problem = _problem(trial, reference, growth)
             cured = problem is None and growth is not None and growth <= _CURED_SHARE * untreated
-            per_step = (Gauge.LIVE if gauge.is_count else gauge).per_step(samples, from_start=False)
+            per_step = _bytes_per_step(gauge, samples)
             speed = _speed(samples, trials.samples("reference"))
-            remedies.append(Remedy(trial.change, trial.summary, cured, per_step and max(0.0, per_step), speed, problem))
+            remedies.append(Remedy(trial.change, trial.summary, cured, per_step, speed, problem))
     return tuple(sorted(remedies, key=lambda remedy: (not remedy.cured, -(remedy.speed or 0))))
+
+
+def unchanged_bytes_per_step(trials: Trials) -> float | None:
+    return _bytes_per_step(trials.gauge(), trials.samples("reference"))
+
+
+def _bytes_per_step(gauge: Gauge, samples: list[Sample]) -> float | None:
+    per_step = (Gauge.LIVE if gauge.is_count else gauge).per_step(samples, from_start=False)
+    return per_step and max(0.0, per_step)
 
 
 def containment(trials: Trials) -> str | None:

@@ -53,6 +53,8 @@ class Diagnosis:
     trigger: Trigger | None = None
     trigger_detail: str | None = None
     remedies: tuple[Remedy, ...] = ()
+    unchanged_bytes_per_step: float | None = None
+    """What the remedies are compared with: the same steps, measured in the same way."""
     steps: int | None = None
     processes: int = 1
     exit_status: int | None = None

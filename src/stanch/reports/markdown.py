@@ -27,6 +27,7 @@ def render(diagnosis: Diagnosis) -> str:
     if diagnosis.remedies:
         lines += ["", "### Fixes tried", "", "| Change | Growth per step | Speed |", "|---|---|---|"]
         lines += ["| " + " | ".join(map(_text, words.remedy_cells(remedy))) + " |" for remedy in diagnosis.remedies]
+        lines += ["| " + " | ".join(words.unchanged_cells(diagnosis)) + " |"]
         cure = diagnosis.remedies[0]
         lines += ["", "The first, as it was tested:", "", *_block(cure.change, "python")] if cure.cured else []
     if diagnosis.unseen:

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stanch.model.diagnosis import ALARMS, Diagnosis, Remedy
+from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.reports import words
 
 _FULL_FINDINGS = 2
@@ -59,19 +59,20 @@ def _parts(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
         )
     if diagnosis.remedies:
         yield ""
-        yield from _remedies(diagnosis.remedies, encoding)
+        yield from _remedies(diagnosis, encoding)
     if diagnosis.unseen:
         yield ""
         yield _rows([("Not seen", list(diagnosis.unseen))], encoding)
 
 
-def _remedies(remedies: tuple[Remedy, ...], encoding: str) -> Iterator[RenderableType]:
+def _remedies(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
     table = Table.grid(padding=(0, 3))
     table.add_row("Fixes tried", "per step", "speed", style="dim")
-    for remedy in remedies:
+    for remedy in diagnosis.remedies:
         table.add_row(*(_text(cell, encoding, "green" * remedy.cured) for cell in words.remedy_cells(remedy)))
+    table.add_row(*words.unchanged_cells(diagnosis), style="dim")
     yield Padding(table, (0, 0, 0, 2))
-    best = remedies[0]
+    best = diagnosis.remedies[0]
     if best.cured and best.change != best.summary:
         yield ""
         yield Text("  The first, as it was added to the end of the workload:", "dim")

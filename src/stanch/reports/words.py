@@ -122,6 +122,11 @@ def remedy_cells(remedy: Remedy) -> tuple[str, str, str]:
     return title, per_step, "unknown" if remedy.speed is None else f"{remedy.speed:.2g}x"
 
 
+def unchanged_cells(diagnosis: Diagnosis) -> tuple[str, str, str]:
+    per_step = diagnosis.unchanged_bytes_per_step
+    return "none, over the same steps", "unknown" if per_step is None else size(per_step), "1x"
+
+
 def ending(diagnosis: Diagnosis) -> str | None:
     if diagnosis.out_of_memory:
         return "The program was killed for running out of memory."

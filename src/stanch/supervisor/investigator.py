@@ -26,6 +26,7 @@ _GAP_PER_PAUSE = 10
 _MOST_TOOTH_SNAPSHOTS = 5
 _MOST_FAILED_SNAPSHOTS = 5
 _QUIET_GAPS = 3  # Growth after so many gaps without any is a new episode, and is looked at afresh.
+_QUIET_SECONDS = 60.0
 
 _WINDOW_SECONDS = 0.8
 _LONGEST_WINDOW_SECONDS = 6.4
@@ -71,6 +72,7 @@ class Investigator:
         self._snapshot_at, self._snapshot_steps = 0.0, -math.inf
         self._gap_seconds = 0.0
         self._copies = 0
+        self._headroom_bytes = 0.0
 
         self._depth = depth
         self._windows = 0
@@ -136,6 +138,9 @@ class Investigator:
             or now - self._snapshot_at >= _SLOW_GAP_SECONDS
         )
         is_asked, self._is_asked = self._is_asked, False
+        # At this pace the limit will be reached before the next gap is over.
+        is_urgent = self.wants_more and 0 < sample.meters.get(meters.HEADROOM_BYTES, 0) < self._headroom_bytes / 2
+        is_due |= is_urgent and not self._evidence.is_busy()
         if is_asked or (is_due and (growing or self._wants_tooth())):
             self._tooth_snapshots += not growing
             self._take_snapshot(sample)
@@ -153,13 +158,8 @@ class Investigator:
         return self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
 
     def _note_growth(self, now: float, growing: set[str]) -> None:
-        quiet_seconds = max(_QUIET_GAPS * self._gap_seconds, _FIRST_WINDOW_GAP_SECONDS)
-        if (
-            self._grew_at is not None
-            and now - self._grew_at > quiet_seconds
-            and now - self._snapshot_at > quiet_seconds
-        ):
-            self._gap_seconds /= _GAP_GROWTH**2
+        if self._grew_at is not None and now - self._grew_at > max(_QUIET_GAPS * self._gap_seconds, _QUIET_SECONDS):
+            self._gap_seconds, self._window_due = 0.0, min(self._window_due, now)
         if self._grew_at is None:
             self._watcher.update(has_grown=True)
         self._grew_at = now
@@ -190,6 +190,7 @@ class Investigator:
         self._snapshot_at, self._snapshot_steps = sample.seconds, sample.meters.get(meters.STEPS, -math.inf)
         self._gap_seconds = min(max(self._gap_seconds * _GAP_GROWTH, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
         self.snapshots += 1
+        self._headroom_bytes = sample.meters.get(meters.HEADROOM_BYTES, 0)
         if self._failures >= _MOST_FAILED_SNAPSHOTS:
             return
         if not self._evidence.has_memory_for_copy(sample.meters.get(meters.PYTHON_BLOCKS, 0)):

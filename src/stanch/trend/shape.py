@@ -18,6 +18,8 @@ _RATE_BINS = 8  # Few enough that neighbours' errors are close to independent.
 
 _LONG_TAILS = (1.0, 0.75, 0.5)  # The later ones leave out a warm-up.
 _SHORT_TAILS = (0.35, 0.25, 0.125)  # For a leak that starts late. Any smooth curve looks straight in these.
+_TINY_TAILS = tuple(0.125 * 0.6**power for power in range(1, 18))  # For the last minutes of a week.
+_FEWEST_TINY_TAIL_POINTS = 40
 _LATE_START_SPEEDUP = 2.0
 
 _CLEAR_OF_NOISE = 2.5  # A gain must be this many times the largest fall beside it.
@@ -50,9 +52,13 @@ def fit(points: Sequence[Point], least_gain: float) -> Trend:
     lows = _lows(points)
     floor = envelope.floor(lows)
     gain, noise = floor[-1][1] - floor[0][1], envelope.largest_fall(lows)
-    for share in _LONG_TAILS + _SHORT_TAILS:
+    for share in _LONG_TAILS + _SHORT_TAILS + _TINY_TAILS:
         tail = _tail(points, share)
-        if len(tail) >= FEWEST_POINTS and _keeps_rising(tail, lows, least_gain, share in _SHORT_TAILS):
+        if len(tail) < (_FEWEST_TINY_TAIL_POINTS if share in _TINY_TAILS else FEWEST_POINTS):
+            break
+        # Earlier teeth are looked for at the tail's own scale.
+        history = lows if share in _LONG_TAILS else _lows(points, round(_BINS / share))
+        if _keeps_rising(tail, history, least_gain, share not in _LONG_TAILS):
             return Trend("rising", gain, _rate(tail), tail[0][0], noise)
     if gain < max(least_gain, _CLEAR_OF_NOISE * noise):
         return Trend("flat", gain, noise=noise)
@@ -101,9 +107,9 @@ def _keeps_pace(floor: list[Point]) -> bool:
     return _gain_between(floor, 0.5, 1.0) + stair >= _LEAST_PACE_KEPT * _gain_between(floor, 0.0, 0.5)
 
 
-def _lows(points: Sequence[Point]) -> list[Point]:
+def _lows(points: Sequence[Point], bins: int = _BINS) -> list[Point]:
     is_smooth = all(a[1] <= b[1] for a, b in pairwise(points))
-    return envelope.lowest(points, min(_BINS, len(points) // (1 if is_smooth else _POINTS_PER_BIN)))
+    return envelope.lowest(points, min(bins, len(points) // (1 if is_smooth else _POINTS_PER_BIN)))
 
 
 def _tail(points: Sequence[Point], share: float) -> Sequence[Point]:

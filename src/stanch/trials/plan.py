@@ -33,6 +33,8 @@ _SHOWN_COUNT, _SHOWN_READINGS = 5, 20
 _SHAPES_KEPT = 8
 _GARBAGE_STEPS = 30
 _SLOWEST_REMEDY = 4.0
+_RELOADS = 5
+_QUICK_DEVICE_SETUP_SECONDS = 8.0  # Whether a reload frees the old model is worth more of a wait.
 _MOST_REMEDIES = 6
 
 
@@ -178,7 +180,9 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
         return
     samples = _trials(lab).samples("reference")
     seconds = _SLOWEST_REMEDY * max(routines.REFERENCE_SECONDS, samples[-1].seconds - samples[0].seconds)
-    drive = partial(_for_steps, reference.steps, min(seconds, lab.caps.trial_seconds))
+    drive = partial(
+        _for_steps, reference.steps, min(seconds + _RELOADS * lab.facts["setup_seconds"], lab.caps.trial_seconds)
+    )
     signature = paste.Signature(lab.workload, lab.facts["is_async"], reference.steps)
     evidence = _evidence(lab, diagnosis.findings)
     for fix, match in knowledge.fixes_for(evidence)[:_MOST_REMEDIES]:
@@ -202,7 +206,8 @@ def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
     lines = [f"kind: {first.kind}", f"layer: {first.layer}", f"holder: {first.holder}", f"held: {first.held}"]
     lines += [f"site: {frame}" for frame in first.site] + [f"also: {finding.holder}" for finding in findings]
     lines += [f"emptied: {r.expression}" for r in lab.writer.run.trials[0].releases if r.action == "empty"]
-    lines += ["quick setup"] * (lab.facts["has_state"] and lab.facts["setup_seconds"] < routines.REFERENCE_SECONDS)
+    quick_seconds = _QUICK_DEVICE_SETUP_SECONDS if first.layer == "device" else routines.REFERENCE_SECONDS
+    lines += ["quick setup"] * (lab.facts["has_state"] and lab.facts["setup_seconds"] < quick_seconds)
     lines += ["free heap"] * bool(_trials(lab).stranded_per_step())
     return "\n".join(lines)
 

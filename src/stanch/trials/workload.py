@@ -115,7 +115,7 @@ def dumps(value: object) -> bytes:
 
 
 def read_inputs(path: Path) -> Iterator[Any]:
-    """Yield a file's lines, as text or, for JSON Lines, parsed. Blank lines are skipped."""
+    """Yield a file's lines, as text or, for JSON Lines, parsed. Blank lines and trailing spaces are dropped."""
     if path.suffix.lower() in _OTHER_FORMATS:
         raise StanchError(
             f"{path}: --inputs takes lines of text, or JSON Lines in a .jsonl file, and not {path.suffix}"
@@ -131,7 +131,7 @@ def read_inputs(path: Path) -> Iterator[Any]:
                 if len(line) == _LONGEST_LINE:
                     raise StanchError(f"{path}:{number}: a line may have up to {_LONGEST_LINE >> 20} Mi characters")
                 if line.strip():
-                    yield json.loads(line) if path.suffix.lower() in _JSON_LINES else line.removesuffix("\n")
+                    yield json.loads(line) if path.suffix.lower() in _JSON_LINES else line.rstrip()
     except OSError as error:
         raise StanchError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
