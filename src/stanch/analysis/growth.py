@@ -108,7 +108,7 @@ def _is_work(held: str | None) -> bool:
 
 
 def held_by(case: Case, holder: Holder, rate: Rate | None, site: Site | None, headroom: float | None = None) -> Finding:
-    fact = knowledge.about("holder", f"{holder.expression} {' '.join(holder.types)}")
+    fact = knowledge.about("holder", f"{holder.expression} {holder.owner_type} {' '.join(holder.types)}")
     notes: tuple[str, ...] = (fact.advice,) if fact and fact.advice else ()
     kind: Verdict = "leak"
     level = None

@@ -32,6 +32,8 @@ class Holder:
     expression: str
     container: str
     """The expression up to the container itself."""
+    owner_type: str
+    """Of the nearest object on the path that is more than a plain container."""
     types: tuple[str, ...]
     seconds: float
     bytes_gained: float
@@ -203,6 +205,7 @@ class _Growth:
         return Holder(
             expression=self._express(path, [] if node.type_name in _SEALED else below),
             container=self._express(path, []),
+            owner_type=next((t for i in path[::-1] if (t := self.nodes[i].type_name) not in _PLAIN_TYPES), ""),
             types=_telling(contents),
             seconds=self._times[last] - self._times[first] or 1.0,
             bytes_gained=gain,

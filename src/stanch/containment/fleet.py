@@ -182,7 +182,8 @@ class Fleet:
             if self._failures or all(ledger.free_bytes(1) >= 0 for ledger in self._ledgers):
                 self._begin_load(oldest)
             elif "restart" in advice:
-                _log.warning("two copies do not fit in the budget: calls wait while worker %d restarts", oldest.pid)
+                level = logging.INFO if self._counts["stalls"] else logging.WARNING
+                _log.log(level, "two copies do not fit in the budget: calls wait while worker %d restarts", oldest.pid)
                 self._retire(oldest)
                 self._has_stalled = True
 

@@ -6,7 +6,8 @@ from typing import Literal
 @dataclass(frozen=True)
 class Fact:
     subject: Literal["frames", "holder", "pool"]
-    """What `pattern` is searched in: a stack as lines of "file function", a holder, or a pool's name."""
+    """What `pattern` is searched in: a stack as lines of "file function", a holder's expression with its
+    owner's and its contents' types, or a pool's name."""
     pattern: str
     words: str
     advice: str | None = None

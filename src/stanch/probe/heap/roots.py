@@ -115,6 +115,10 @@ def _module_roots(forest: Forest) -> Iterator[Root]:
         is_users = name == "__main__" or (type(file) is str and not paths.is_library(file))
         kind = "module" if is_users else "library"
         yield kind, name, namespace
+        for key in ("__loader__", "__spec__") if is_users else ():  # An import hook leads to a whole framework.
+            if id(namespace.get(key)) not in forest.seen:
+                forest.seen.add(id(namespace.get(key)))
+                yield "library", f"{name}.{key}", namespace.get(key)
         for value in namespace.values():
             if kinds.is_class(value) and id(value) not in forest.seen and kinds.module_name(value) == name:
                 forest.seen.add(id(value))
