@@ -108,6 +108,19 @@ def test_none_of_the_programs_code_is_run(lab, in_place):
     assert result.finding["holder"].startswith("support.kept[*]")
 
 
+def test_no_collection_runs_on_the_probes_thread(lab):
+    source = """
+        import gc, threading, support
+        threads = set()
+        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        gc.set_threshold(20)
+        for number in support.steps(snapshots=5, seconds=6):
+            support.kept.append([f"{number:2000}"])
+        print(threads == {threading.get_ident()}, gc.isenabled())
+    """
+    succeeds(lab.run(source), "True True\n")
+
+
 def test_a_walk_in_place_keeps_no_local_alive(lab):
     source = """
         import sys, weakref, support

@@ -17,7 +17,6 @@ _LEAST_BYTES = 256
 _LEAST_BYTES_WITHOUT_ITEMS = 64_000
 _MOST_EXTRA_STEPS = 3
 _MOST_TYPES = 3
-_MOST_STEPS = 64
 _SEALED = ("functools._lru_cache_wrapper", "_queue.SimpleQueue")  # Their insides have no names.
 _PLAIN_TYPES = frozenset(
     {"dict", "list", "tuple", "set", "frozenset", "str", "bytes", "bytearray", "int", "float", "cell", "method"}
@@ -69,7 +68,7 @@ def find(snapshots: Sequence[Snapshot], is_trial: bool = False) -> list[Holder]:
         return []
     growth = _Growth(snapshots, is_trial)
     roots = [index for index, node in enumerate(growth.nodes) if node.root not in ("", "garbage")]
-    holders = [holder for root in roots if growth.grows(root) for holder in growth.holders_under(root, 0)]
+    holders = [holder for root in roots if growth.grows(root) for holder in growth.holders_under(root)]
     return _merge_insides(sorted(holders, key=lambda holder: -holder.bytes_per_second))
 
 
@@ -155,15 +154,15 @@ class _Growth:
         totals = self._bytes(index)
         return totals[-1] - min(totals) >= _LEAST_BYTES
 
-    def holders_under(self, index: int, depth: int) -> Iterator[Holder]:
+    def holders_under(self, index: int) -> Iterator[Holder]:
         node = self.nodes[index]
         own = self._bytes(index)
         whole_gain = own[-1] - min(own)
-        if not self._multiplies(index) and node.type_name not in _SEALED and depth < _MOST_STEPS:
+        if not self._multiplies(index) and node.type_name not in _SEALED:
             for child in self._children[index]:
                 if self.grows(child) and not self._multiplies(child):
                     own = [total - part for total, part in zip(own, self._bytes(child), strict=True)]
-                    yield from self.holders_under(child, depth + 1)
+                    yield from self.holders_under(child)
         first, last = _last_rise(own)
         gain = own[last] - own[first]
         is_explained_below = gain < _OWN_SHARE * whole_gain and not self._gains_items(index)

@@ -8,6 +8,7 @@ from stanch.model.records import Sample
 
 Samples = Sequence[Sample]
 
+_FEWEST_POSITIONS = 4  # For a last phase to be taken to go on while the probe is silent.
 _IMPORT_BURST = 5
 _SUBSTANTIAL_SHARE = 0.25
 _IDLE_CPU_SHARE = 0.002
@@ -57,7 +58,7 @@ def _loops(samples: Samples) -> list[Samples]:
         if not bounds or index > bounds[-1][1]:
             bounds.append([index, index])
         bounds[-1][1] = max(bounds[-1][1], last_seen[position])
-    if bounds and bounds[-1][1] == positions[-1][0]:
+    if bounds and sum(index >= bounds[-1][0] for index, _ in positions) >= _FEWEST_POSITIONS:
         bounds[-1][1] = len(samples) - 1
     return [samples[first : last + 1] for first, last in bounds]
 

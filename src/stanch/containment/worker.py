@@ -14,6 +14,7 @@ import psutil
 
 from stanch.containment import serve, transport
 from stanch.containment.errors import RemoteTraceback, WorkerError
+from stanch.model import interpreter
 
 _EXIT_SECONDS = 2.0
 # Not multiprocessing's spawn, which would run the user's main module again.
@@ -38,9 +39,12 @@ class Worker:
         ours.setblocking(True)
         region = transport.new_region()
         self._link = transport.Transport(ours, region)
+        python, launcher = interpreter.command_and_environment()
         with theirs:
             shared = [] if sys.platform == "win32" else [d for d in (theirs.fileno(), region) if d is not None]
-            self._process = subprocess.Popen([sys.executable, "-c", _BOOT], stdin=subprocess.PIPE, pass_fds=shared)
+            self._process = subprocess.Popen(
+                [python, "-c", _BOOT], env=os.environ | launcher, stdin=subprocess.PIPE, pass_fds=shared
+            )
             self.pid = self._process.pid
             self._meter = psutil.Process(self.pid)
             handle: object = theirs.fileno()

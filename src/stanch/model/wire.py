@@ -1,7 +1,7 @@
 """What the supervisor and the probe say to each other.
 
-The probe connects and sends `(pid, forked)`. From then on the supervisor sends `(request, *arguments)`
-and the probe answers `(result, None)` or `(None, reason)`. Messages are marshalled builtin values.
+The probe connects and sends `(pid, forked)`. From then on the supervisor sends a byte for the request, then
+its arguments, and the probe answers `(result, None)` or `(None, reason)`. Values are builtin ones, marshalled.
 """
 
 import marshal
@@ -9,14 +9,7 @@ import marshal
 ADDRESS_VARIABLE = "STANCH_ADDRESS"
 STEP_VARIABLE = "STANCH_STEP"
 
-SAMPLE = "sample"
-SNAPSHOT = "snapshot"
-OPEN_WINDOW = "open_window"
-CLOSE_WINDOW = "close_window"
-ORIGINS = "origins"
-DEVICE_WINDOW = "device_window"
-VERSIONS = "versions"
-ORDER = "order"
+SAMPLE, SNAPSHOT, OPEN_WINDOW, CLOSE_WINDOW, ORIGINS, DEVICE_WINDOW, VERSIONS, ORDER = range(8)
 
 _MARSHAL_VERSION = 4  # The newest that CPython 3.10 reads: the two ends may be different Pythons.
 

@@ -13,6 +13,7 @@ from stanch.model import wire
 from stanch.probe import (
     UnavailableError,
     adapters,
+    collector,
     describe_failure,
     fork_warning,
     mailbox,
@@ -45,7 +46,16 @@ class Agent:
 
     def __init__(self, address: str, steps: Steps | None = None) -> None:
         self._address = address
-        self._steps = steps
+        self._handlers: dict[int, Callable[..., object]] = {
+            wire.SAMPLE: Sampler(steps).sample,
+            wire.SNAPSHOT: snapshot.take,
+            wire.OPEN_WINDOW: window.open,
+            wire.CLOSE_WINDOW: window.close,
+            wire.ORIGINS: origins.report,
+            wire.DEVICE_WINDOW: torch_devices.switch_history,
+            wire.VERSIONS: versions.report,
+            wire.ORDER: mailbox.deliver,
+        }
         self._channel: Channel | None = None
 
     def start(self, delay_seconds: float = 0.0, forked: bool = False) -> None:
@@ -77,9 +87,7 @@ class Agent:
         for _ in range(_CONNECTIONS):
             try:
                 sleep(delay_seconds)
-                self._channel = Channel(self._address)
-                self._channel.send(wire.encode((os.getpid(), forked)))
-                self._serve(self._channel)
+                self._serve(forked)
             except BaseException as error:
                 window.close()
                 torch_devices.stop_history()
@@ -92,31 +100,37 @@ class Agent:
         snapshot.end_copies()
         tracers.forget_this_thread()
 
-    def _serve(self, channel: Channel) -> None:
-        handlers: dict[str, Callable[..., object]] = {
-            wire.SAMPLE: Sampler(self._steps).sample,
-            wire.SNAPSHOT: snapshot.take,
-            wire.OPEN_WINDOW: window.open,
-            wire.CLOSE_WINDOW: window.close,
-            wire.ORIGINS: origins.report,
-            wire.DEVICE_WINDOW: torch_devices.switch_history,
-            wire.VERSIONS: versions.report,
-            wire.ORDER: mailbox.deliver,
-        }
-        while True:
-            request, *arguments = wire.decode(channel.receive())
-            tracers.hide_this_thread()
-            fork_warning.restore()
-            snapshot.reap()
-            try:
-                answer = wire.encode((handlers[request](*arguments), None))
-            except UnavailableError as error:
-                answer = wire.encode((None, str(error)))
-            except Exception as error:
-                answer = wire.encode((None, describe_failure(error)))
+    def _connect(self, forked: bool) -> bytes:
+        self._channel = Channel(self._address)
+        return wire.encode((os.getpid(), forked))
+
+    def _serve(self, forked: bool) -> None:
+        answer = collector.put_off(self._connect, forked)
+        answer_any = self._answer
+        while channel := self._channel:
+            channel.send(answer)
+            message = channel.receive()
+            if message[0] == wire.ORDER:  # A trial's steps run meanwhile, and must collect as usual.
+                answer = answer_any(message)
+            elif message[0] == wire.SAMPLE:
+                answer = collector.briefly_off(answer_any, message)
+            else:
+                answer = collector.put_off(answer_any, message)
+
+    def _answer(self, message: bytes) -> bytes:
+        request, arguments = message[0], wire.decode(message[1:])
+        tracers.hide_this_thread()
+        fork_warning.restore()
+        snapshot.reap()
+        try:
+            return wire.encode((self._handlers[request](*arguments), None))
+        except UnavailableError as error:
+            return wire.encode((None, str(error)))
+        except Exception as error:
+            return wire.encode((None, describe_failure(error)))
+        finally:
             if request == wire.SNAPSHOT:
                 torch_devices.note_snapshot()
-            channel.send(answer)
 
 
 def _restart_in_child() -> None:

@@ -35,9 +35,10 @@ else:
     import _socket
     import fcntl
     import resource
-    from os import close, fstat, read, write  # Bound now: the program may patch or mock `os`.
+    from os import close, getpid, read, write  # Bound now: the program may patch or mock `os`.
 
     _HIGH_DESCRIPTOR = 1000
+    _from_bytes = int.from_bytes
 
     class Channel:
         """A Unix socket, on a number high enough that the program's own descriptors get their usual ones."""
@@ -51,12 +52,13 @@ else:
                 self._descriptor = fcntl.fcntl(connection.fileno(), fcntl.F_DUPFD_CLOEXEC, max(lowest, 3))
             finally:
                 connection.close()
-            self._identity = fstat(self._descriptor)[1:3]
+            self._owner = getpid()  # A mark that can be read back without making an object.
+            fcntl.fcntl(self._descriptor, fcntl.F_SETOWN, self._owner)
 
         def _own(self) -> int:
             """A daemon closes every descriptor, and may then get this number for a file of its own."""
             try:
-                if fstat(self._descriptor)[1:3] == self._identity:
+                if fcntl.fcntl(self._descriptor, fcntl.F_GETOWN) == self._owner:
                     return self._descriptor
             except OSError:
                 pass
@@ -74,10 +76,11 @@ else:
         def send(self, message: bytes) -> None:
             rest = len(message).to_bytes(4, "big") + message
             while rest:
-                rest = rest[write(self._own(), rest) :]
+                written = write(self._own(), rest)
+                rest = rest[written:] if written < len(rest) else b""
 
         def receive(self) -> bytes:
-            return self._read(int.from_bytes(self._read(4), "big"))
+            return self._read(_from_bytes(self._read(4), "big"))
 
         def close(self) -> None:
             try:

@@ -43,16 +43,8 @@ class Sampler:
 
     def sample(self) -> tuple[dict[str, float], tuple[RawFrame, ...], tuple[RawFrame, ...]]:
         """Return the meters, the main thread's stack, and that of another thread that is at work."""
-        # A collection set off by this thread's allocations would run the program's finalizers here.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            values, main, other = self._read_threads()
-            values.update(self._read_memory())
-            return values, main, other
-        finally:
-            if collecting:
-                gc.enable()
+        values, main, other = self._read_threads()
+        return values | self._read_memory(), main, other
 
     def _read_memory(self) -> dict[str, float]:
         values: dict[str, float] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from _thread import RLock
+from sys import setprofile  # Bound now, past the guard.
 from time import sleep
 
 from stanch.model import paths
@@ -36,6 +37,7 @@ def open(path: str, python_objects: bool) -> None:
         try:
             _refuse_if_unsafe()
             _tracker = tracker.__enter__()
+            setprofile(None)  # Being profiled would make this thread allocate. memray then forgets its frames.
             _guard.descriptors = _descriptors() - earlier
         except BaseException:
             _guard.remove()

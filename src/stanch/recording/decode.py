@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get
 
 Record = TypeVar("Record")
 _Decoder = Callable[[Any], Any]
+_LONGEST_TEXT = 4000
 _LARGEST_NUMBER = 2.0**64
 
 
@@ -33,8 +34,10 @@ def _decoder(kind: Any) -> _Decoder:
         return lambda value: {key: entry(item) for key, item in _exactly(dict, value).items()}
     if kind in (int, float):
         return lambda value: _number(kind, value)
-    if kind in (str, bool):
-        return lambda value: _exactly(kind, value)
+    if kind is str:
+        return lambda value: _exactly(str, value)[:_LONGEST_TEXT]
+    if kind is bool:
+        return lambda value: _exactly(bool, value)
     return _record_decoder(kind)
 
 

@@ -16,6 +16,7 @@ from stanch.recording.decode import decode
 MOST_FILE_BYTES = 1 << 30
 MOST_EXPANDED_BYTES = 1 << 30
 _MOST_RECORD_BYTES = 64 << 20
+_DEEPEST_PATH = 64
 _KINDS: dict[str, type] = {
     layout.RUN: Run,
     layout.PROCESS: Process,
@@ -71,6 +72,9 @@ def _history(records: dict[str, list[Any]]) -> History:
     (process,) = records[layout.PROCESS]
     samples, snapshots = (sorted(records[kind], key=lambda r: r.seconds) for kind in (layout.SAMPLE, layout.SNAPSHOT))
     for snapshot in snapshots:
-        if not all(-1 <= node.parent < index for index, node in enumerate(snapshot.nodes)):
-            raise ValueError("a heap path leads nowhere")
+        depths = {-1: 0}
+        for index, node in enumerate(snapshot.nodes):
+            depths[index] = depths[node.parent] + 1
+        if max(depths.values()) > _DEEPEST_PATH:
+            raise ValueError("a heap path is too deep")
     return History(process, tuple(samples), tuple(snapshots), tuple(records[layout.STACKS]))

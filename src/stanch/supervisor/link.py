@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import sys
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
@@ -26,9 +27,15 @@ class Link:
         self.pid: int
         self.forked: bool
         self.pid, self.forked = wire.decode(connection.recv_bytes())
+        if self.pid and self.pid != _peer_pid(connection, self.pid):
+            connection.close()
+            raise EOFError  # It is in another namespace, where its ids name other processes than they do here.
 
-    def send(self, request: str, *arguments: object) -> None:
-        self._connection.send_bytes(wire.encode((request, *arguments)))
+    def send(self, request: int, *arguments: object) -> None:
+        self.send_bytes(bytes([request]) + wire.encode(arguments))
+
+    def send_bytes(self, message: bytes) -> None:
+        self._connection.send_bytes(message)
 
     def has_answer(self, timeout_seconds: float) -> bool:
         return self._connection.poll(timeout_seconds)
@@ -41,6 +48,13 @@ class Link:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _peer_pid(connection: "Connection[Any, Any]", claimed: int) -> int:
+    if sys.platform != "linux":
+        return claimed
+    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as peer:
+        return int.from_bytes(peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], sys.byteorder)
 
 
 def listen(private_folder: Path) -> Listener:

@@ -55,7 +55,7 @@ class Visit:
 
     def _ask(self, request: str) -> Any:
         self._connection.send_bytes(wire.encode((request, None)))
-        return json.loads(wire.decode(self._connection.recv_bytes())[0])
+        return json.loads(self._connection.recv_bytes())
 
 
 def host(supervisor: "Supervisor", visitor: "Link") -> None:
@@ -67,7 +67,7 @@ def host(supervisor: "Supervisor", visitor: "Link") -> None:
             if request in ("look", "trace"):
                 supervisor.look_now(request == "trace")
             answer = diagnose(recording) if request == "diagnosis" else recording if request == "recording" else None
-            visitor.send(json.dumps(answer, default=vars))
+            visitor.send_bytes(json.dumps(answer, default=vars).encode())
 
 
 def put_up_sign(pid: int, address: str) -> None:

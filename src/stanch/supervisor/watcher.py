@@ -28,6 +28,7 @@ _CPU_SHARE = 0.005
 _IDLE_SHARE = 0.0003
 _INTERESTED_SHARE = 0.02
 _OPENING_SECONDS = 0.01
+_YOUNG_SECONDS, _YOUNG_SHARE = 15.0, 0.0015  # A short run, even a mostly idle one, needs enough samples too.
 
 
 class Watcher:
@@ -49,6 +50,7 @@ class Watcher:
         self._updating = threading.Lock()
         self._probe_cpu_seconds = self._cpu_seconds = self._budgeted_at = 0.0
         self._budget_seconds = _OPENING_SECONDS
+        self._was_last_sample = False
         if not is_driven:
             threading.Thread(target=self._run, daemon=True).start()
 
@@ -75,11 +77,12 @@ class Watcher:
         if note not in self._process.unseen:
             self.update(unseen=(*self._process.unseen, note))
 
-    def ask(self, request: str, *arguments: object) -> Any:
+    def ask(self, request: int, *arguments: object) -> Any:
         """Ask the probe. While it cannot get the GIL, go on metering from outside."""
         if self._link is None:
             raise EOFError
         self._link.send(request, *arguments)
+        self._was_last_sample &= request == wire.SAMPLE
         while not self._link.has_answer(_LATE_ANSWER_SECONDS):
             if self._stopping.is_set() and request != wire.CLOSE_WINDOW:
                 raise EOFError
@@ -117,7 +120,7 @@ class Watcher:
 
     def finish(self) -> None:
         self._drop_link()
-        self.investigator.record_running(self.now())
+        self.investigator.whereabouts.record_running(self.now())
         self._writer.end_process(self.key)
         self.finished.set()
 
@@ -128,7 +131,7 @@ class Watcher:
             while True:
                 self._tick()
                 tick = min(max((self.now() - started) / _TICKS_PER_AGE, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
-                if self._stopping.wait(_FIRST_TICK_SECONDS if self.investigator.is_tracing else tick):
+                if self._stopping.wait(_FIRST_TICK_SECONDS if self.investigator.windows.is_open else tick):
                     break
         except (psutil.Error, OSError):
             pass  # The process has ended.
@@ -152,20 +155,20 @@ class Watcher:
             self.working_folder = self.outside.working_folder()
 
     def _drop_link(self) -> None:
-        self.investigator.close_window()
+        self.investigator.windows.close()
         if self._link:
             self._link.close()
         self._link = None
 
     def _read_outside(self) -> dict[str, float]:
-        values = self.outside.read(self._process.forked, self.investigator.is_copied)
+        values = self.outside.read(self._process.forked, self.investigator.snapshots.is_copied)
         if (headroom := self._supervisor.headroom_bytes) is not None:
             values[meters.HEADROOM_BYTES] = headroom
         return values | self._supervisor.drivers.read(self._process.pid)
 
     def _record_sample(self, values: dict[str, float], is_disturbed: bool = False) -> Sample:
         investigator = self.investigator
-        if is_disturbed or investigator.is_tracing or investigator.has_disturbed:
+        if is_disturbed or investigator.windows.is_open or investigator.has_disturbed:
             values[meters.DISTURBED] = 1
         investigator.has_disturbed = False
         sample = Sample(round(self.now(), 4), values)
@@ -175,12 +178,13 @@ class Watcher:
     def _can_afford_sample(self) -> bool:
         now, cpu_seconds = time.monotonic(), self.outside.cpu_seconds()
         share = _INTERESTED_SHARE if self.investigator.is_interested(self.now()) else _IDLE_SHARE
+        share += _YOUNG_SHARE * (self.now() < _YOUNG_SECONDS)
         earned = _CPU_SHARE * (cpu_seconds - self._cpu_seconds) + share * (now - self._budgeted_at)
         self._budget_seconds = min(self._budget_seconds + earned, _OPENING_SECONDS)
         self._budgeted_at, self._cpu_seconds = now, cpu_seconds
         return self._budget_seconds > 0
 
     def _charge(self, probe_cpu_seconds: float) -> None:
-        # Capped, since the time of a snapshot or a window shows here too and has its own rationing.
-        self._budget_seconds -= min(probe_cpu_seconds - self._probe_cpu_seconds, 2 * _OPENING_SECONDS)
-        self._probe_cpu_seconds = probe_cpu_seconds
+        spent = probe_cpu_seconds - self._probe_cpu_seconds
+        self._budget_seconds -= spent * self._was_last_sample  # Snapshots and windows have their own rationing.
+        self._probe_cpu_seconds, self._was_last_sample = probe_cpu_seconds, True

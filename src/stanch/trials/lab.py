@@ -55,7 +55,7 @@ class Lab:
         try:
             self._set_up(session, trial.condition, code)
             trial = replace(trial, ending=drive(session, title))
-            session.watcher.investigator.close_window()
+            session.watcher.investigator.windows.close()
             session.supervisor.stop_children()
             session.supervisor.evidence.wait()
             with contextlib.suppress(EndedError):  # The steps have been measured, whatever happens now.

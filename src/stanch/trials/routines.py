@@ -67,7 +67,7 @@ def until_settled(session: Session, patience: Patience, on_look: Callable[[Sessi
 def _is_settled(session: Session, patience: Patience) -> bool:
     investigator, seconds = session.watcher.investigator, session.seconds
     has_steps = session.steps >= (_ENOUGH_STEPS if seconds < _SLOW_STEPS_SECONDS else _FEWEST_STEPS)
-    if seconds < min(patience.calm_seconds, patience.growing_seconds) or investigator.is_tracing:
+    if seconds < min(patience.calm_seconds, patience.growing_seconds) or investigator.windows.is_open:
         return False
     if session.supervisor.has_children() and seconds < _CHILD_SECONDS:
         return False
@@ -78,12 +78,12 @@ def _is_settled(session: Session, patience: Patience) -> bool:
     shapes = {curve.shape for curve in case.curves.all}
     if "rising" not in shapes:
         needs_teeth = (
-            0 < investigator.snapshots < SNAPSHOTS and seconds < _TOOTH_SECONDS and case.curves.native.noise > 0
+            0 < investigator.snapshots.count < SNAPSHOTS and seconds < _TOOTH_SECONDS and case.curves.native.noise > 0
         )
         return has_steps and seconds >= patience.calm_seconds and "slowing" not in shapes and not needs_teeth
     if seconds < patience.growing_seconds or session.steps < _FEWEST_STEPS:
         return False
-    if investigator.wants_more and seconds < 2 * _SLOW_STEPS_SECONDS:
+    if investigator.snapshots.wants_more and seconds < 2 * _SLOW_STEPS_SECONDS:
         return False
     session.supervisor.evidence.wait()
     # A rise that is too faint to count on its own, and that no holder explains, has to go on until it is not.

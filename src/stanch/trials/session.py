@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from stanch.model import meters, wire
+from stanch.model import interpreter, meters, wire
 from stanch.model.records import Ending, Frame, History, Sample
 from stanch.recording.writer import Writer
 from stanch.supervisor import stacks
@@ -56,9 +56,10 @@ class Session:
         self._workload, self._writer, self._caps = workload, writer, caps
         self.supervisor = Supervisor(writer, depth, trial=index)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        python, launcher = interpreter.command_and_environment()
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "stanch.trials.runner"],
-            env={"PYTHONHASHSEED": "0", **self.supervisor.environment(), **settings},
+            [python, "-m", "stanch.trials.runner"],
+            env={"PYTHONHASHSEED": "0", **self.supervisor.environment(), **launcher, **settings},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 
 def meters(arrow: Any) -> dict[str, float]:
-    if arrow.default_memory_pool().backend_name == "system":
+    pool = arrow.default_memory_pool()
+    if pool.backend_name == "system" or not pool.max_memory():  # pandas imports Arrow whether or not it is used.
         return {}
     return {POOL_PREFIX + "pyarrow": arrow.total_allocated_bytes()}
 

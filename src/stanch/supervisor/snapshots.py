@@ -1,0 +1,85 @@
+"""Take one process's heap snapshots, less often the longer it grows."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from stanch.model import meters, wire
+from stanch.model.records import Sample, Snapshot
+from stanch.supervisor.evidence import SNAPSHOT_DEADLINE_SECONDS, Evidence
+from stanch.supervisor.link import RefusedError
+
+if TYPE_CHECKING:
+    from stanch.supervisor.watcher import Watcher
+
+_FIRST_GAP_SECONDS = 0.3
+_GAP_GROWTH = 1.7
+_LONGEST_GAP_SECONDS = 900.0
+_STEPS_PER_GAP = 4
+_SLOW_GAP_SECONDS = 10.0  # After which a gap is long enough with fewer steps.
+_GAP_PER_PAUSE = 10
+_MOST_FAILURES = 5
+
+
+def next_gap(gap_seconds: float) -> float:
+    return min(max(gap_seconds * _GAP_GROWTH, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
+
+
+class Snapshots:
+    def __init__(self, watcher: "Watcher", evidence: Evidence, most: float, on_disturbance: Callable[[], None]) -> None:
+        self._watcher, self._evidence, self._most, self._on_disturbance = watcher, evidence, most, on_disturbance
+        self.count = self._failures = 0
+        self.gap_seconds = 0.0
+        self._last = Sample(0.0, {})
+        self._on_their_way: list[None] = []  # Counted from two threads.
+
+    @property
+    def is_copied(self) -> bool:
+        return bool(self._on_their_way)
+
+    @property
+    def wants_more(self) -> bool:
+        return self.count < self._most
+
+    def is_due(self, sample: Sample) -> bool:
+        now, last = sample.meters, self._last.meters
+        seconds = sample.seconds - self._last.seconds
+        steps = now.get(meters.STEPS, math.inf) - last.get(meters.STEPS, -math.inf)
+        has_waited = seconds >= self.gap_seconds and (steps >= _STEPS_PER_GAP or seconds >= _SLOW_GAP_SECONDS)
+        # At this pace the limit would be reached before the gap is over.
+        is_urgent = 0 < now.get(meters.HEADROOM_BYTES, 0) < last.get(meters.HEADROOM_BYTES, 0) / 2
+        return (has_waited or is_urgent) and self.wants_more and not self._evidence.is_busy()
+
+    def take(self, sample: Sample) -> None:
+        self._last, self.gap_seconds = sample, next_gap(self.gap_seconds)
+        self.count += 1
+        if self._failures >= _MOST_FAILURES:
+            return
+        if not self._evidence.has_memory_for_copy(sample.meters.get(meters.PYTHON_BLOCKS, 0)):
+            self._watcher.note_unseen("Some heap snapshots: too little memory was left to take them safely.")
+            return
+        path = self._evidence.new_path()
+        try:
+            copy, pause_seconds = self._watcher.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS)
+        except RefusedError as reason:
+            self._watcher.note_unseen(f"Heap snapshots: {reason}.")
+            return
+        self._on_their_way.append(None)
+        self.gap_seconds = max(self.gap_seconds, _GAP_PER_PAUSE * pause_seconds)
+        self._evidence.collect_snapshot(path, copy, sample.seconds, pause_seconds, self._keep)
+        if not copy:
+            self._on_disturbance()
+        with contextlib.suppress(RefusedError):
+            self._watcher.update(versions=self._watcher.ask(wire.VERSIONS))
+
+    def _keep(self, snapshot: Snapshot | str) -> None:
+        self._on_their_way.pop()
+        if isinstance(snapshot, Snapshot):
+            self._failures = 0
+            self._watcher.record(snapshot)
+            return
+        self._failures += 1
+        self.gap_seconds /= _GAP_GROWTH
+        if self._failures >= 2:
+            self._watcher.note_unseen(f"Some heap snapshots: {snapshot}.")
