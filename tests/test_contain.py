@@ -157,6 +157,29 @@ def test_where_two_copies_do_not_fit_calls_wait(fresh_bytes, caplog):
     assert "two copies do not fit" in caplog.text
 
 
+def test_a_stream_that_is_not_read_neither_blocks_calls_for_good_nor_breaks_the_budget(fresh_bytes):
+    budget = 2 * fresh_bytes + 40e6
+    with stanch.contain(Model, budget) as model:
+        stream = model.tokens(3)
+        while model.stats.handovers < 3:
+            model(0, leak=200_000)
+            assert model.stats.memory_bytes <= budget
+            time.sleep(0.005)
+        with pytest.raises(stanch.WorkerError, match="middle of the stream"):
+            next(stream)
+
+
+def test_a_crash_is_seen_though_the_worker_has_forked():
+    def crash():
+        if os.fork():
+            os._exit(3)
+        time.sleep(20)
+        os._exit(0)
+
+    with stanch.contain(lambda: crash, timeout=15) as model, pytest.raises(stanch.WorkerError, match="status 3"):
+        model()
+
+
 def test_a_model_that_does_not_leak_is_never_replaced(fresh_bytes):
     with stanch.contain(Model, 2 * fresh_bytes + 20e6) as model:
         model(0, leak=15_000_000)

@@ -37,5 +37,6 @@ def empty(*shape):
 sys.modules["stanch.probe.adapters.torch"]._WITHOUT_MEMORY = ()
 torch._C._cuda_attach_out_of_memory_observer = _observers.append
 torch.cuda.memory_stats_as_nested_dict = _stats
+torch.cuda.get_allocator_backend = lambda: "native"
 torch.cuda.device_count = lambda: 1
 torch.cuda.is_initialized = lambda: True

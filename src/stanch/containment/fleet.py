@@ -16,6 +16,7 @@ _log = logging.getLogger("stanch.contain")
 
 _REVIEW_SECONDS = 0.004
 _IDLE_REVIEW_SECONDS = 0.05
+_UNREAD_STREAM_SECONDS = 5.0  # After which a stream that holds up other calls loses its worker.
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 60.0
 _MOST_FAILURES_WITHOUT_WORKER = 3
@@ -77,7 +78,7 @@ class Fleet:
 
     def give_back(self, worker: Worker, streams: int, is_call: bool) -> None:
         with self._lock:
-            worker.is_busy = False
+            worker.is_busy, worker.used_at = False, time.monotonic()
             worker.streams += streams
             self._counts["calls"] += is_call and not worker.is_broken
             if worker.is_broken or worker.is_retired or time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
@@ -154,11 +155,16 @@ class Fleet:
                 worker.is_retired |= worker.memory_bytes() > self._host.budget_bytes
                 if worker.is_retired or has_hung or self._closed.is_set():
                     worker.kill()
-            elif not worker.is_busy:
+            elif worker.is_busy:
+                if now - worker.used_at > _IDLE_REVIEW_SECONDS and worker.has_ended():
+                    worker.hang_up()  # A child that it forked may be keeping the connection open.
+            else:
+                is_awaited = self._is_paused or len(self._serving()) < self._size
+                has_streams = worker.streams and not (is_awaited and now - worker.used_at > _UNREAD_STREAM_SECONDS)
                 if worker.is_broken or worker.has_ended():
                     self._counts["crashes"] += 1
                     _log.warning("worker %d died or timed out, and is being replaced", worker.pid)
-                elif not self._closed.is_set() and (not worker.is_retired or worker.streams):
+                elif not self._closed.is_set() and (not worker.is_retired or has_streams):
                     continue
                 self._workers.remove(worker)
                 self._stopping.append(worker)
@@ -170,7 +176,7 @@ class Fleet:
         advice = [ledger.advise() for ledger in self._ledgers]
         # After a failed load the old worker is kept, even over the budget: there may be no other.
         self._is_paused = not self._failures and any(ledger.is_full(self._loading) for ledger in self._ledgers)
-        self._is_paused &= bool(self._loading or self._stopping)
+        self._is_paused &= bool(self._loading or is_leaving)
         self._has_stalled |= len(self.line) > 0 and (self._is_paused or not serving)
         if self._loading or now < self._retry_at:
             return

@@ -30,7 +30,7 @@ class NotDeliveredError(Exception):
 
 class Worker:
     def __init__(self, recipe: bytes, meters_device: bool) -> None:
-        self.started = time.monotonic()
+        self.started = self.used_at = time.monotonic()
         self.is_ready = self.is_busy = self.is_retired = self.is_broken = False
         self.streams = 0
         self.device_bytes: float | None = None
@@ -120,10 +120,13 @@ class Worker:
     def kill(self) -> None:
         self._process.kill()
 
-    def stop(self) -> None:
-        """Let it exit as a program does, but not for long."""
+    def hang_up(self) -> None:
         with contextlib.suppress(OSError):
             self._link.connection.shutdown(socket.SHUT_RDWR)
+
+    def stop(self) -> None:
+        """Let it exit as a program does, but not for long."""
+        self.hang_up()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0 if self.is_broken or not self.is_ready else _EXIT_SECONDS)
         self.kill()

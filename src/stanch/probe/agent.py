@@ -57,6 +57,7 @@ class Agent:
             wire.ORDER: mailbox.deliver,
         }
         self._channel: Channel | None = None
+        self._bound = self._connect, self._answer  # Made here, since the gc counts a bound method.
 
     def start(self, delay_seconds: float = 0.0, forked: bool = False) -> None:
         """Start a thread that `threading` does not list and that no signal is delivered to."""
@@ -105,8 +106,8 @@ class Agent:
         return wire.encode((os.getpid(), forked))
 
     def _serve(self, forked: bool) -> None:
-        answer = collector.put_off(self._connect, forked)
-        answer_any = self._answer
+        connect, answer_any = self._bound
+        answer = collector.put_off(connect, forked)
         while channel := self._channel:
             channel.send(answer)
             message = channel.receive()

@@ -68,7 +68,8 @@ def _observe_failures(torch: Any) -> None:
     global _is_observing
     if not _is_observing:
         _is_observing = True
-        torch._C._cuda_attach_out_of_memory_observer(_on_failure)
+        if torch.cuda.get_allocator_backend() == "native":  # Any other would print a warning.
+            torch._C._cuda_attach_out_of_memory_observer(_on_failure)
 
 
 def _on_failure(device: int, wanted_bytes: int, *_: object) -> None:
