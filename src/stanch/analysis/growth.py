@@ -62,8 +62,13 @@ def is_garbage(case: Case) -> bool:
     garbage, rate = case.garbage, case.live_rate
     if garbage is None or rate is None:
         return False
-    reachable = sum(holder.bytes_per_second for holder in case.holders if holder.still_growing)
-    return garbage.bytes_per_second >= max(_GARBAGE_SHARE * rate.value, reachable)
+    growing = [holder for holder in case.holders if holder.still_growing]
+    if garbage.bytes_per_second >= max(_GARBAGE_SHARE * rate.value, sum(h.bytes_per_second for h in growing)):
+        return True
+    # The size of Python's blocks is only guessed at, so they are compared by count.
+    blocks, reachable = case.curves.blocks.speed, sum(h.objects_gained / h.seconds for h in growing)
+    explains_blocks = blocks > 0 and garbage.objects_per_second >= max(_GARBAGE_SHARE * blocks, 2 * reachable)
+    return explains_blocks and garbage.bytes_per_second >= _GARBAGE_SHARE * case.curves.native.speed
 
 
 def _is_faint(case: Case) -> bool:

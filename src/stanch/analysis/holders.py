@@ -11,6 +11,8 @@ from stanch.model.records import HeapNode, Snapshot
 NATIVE_CODE = "native code"
 
 _LEAST_USUAL_PACE = 0.15
+_MOST_IMPORT_BYTES = 300_000
+_LEAST_PACE_BESIDE_IMPORT = 0.6
 _FEWEST_NEW = 4
 _OWN_SHARE = 0.3  # A path must gain this share of its parent's gain to explain it.
 _LEAST_BYTES = 256
@@ -123,6 +125,7 @@ class _Growth:
 
     def __init__(self, snapshots: Sequence[Snapshot], is_trial: bool) -> None:
         self._is_trial = is_trial
+        self._gaps_with_imports = {gap for gap, (a, b) in enumerate(pairwise(snapshots)) if b.modules > a.modules}
         self.nodes = snapshots[-1].nodes
         self._times = [snapshot.seconds for snapshot in snapshots]
         self._children: list[list[int]] = [[] for _ in self.nodes]
@@ -211,8 +214,7 @@ class _Growth:
             objects_gained=gained(index, "total_objects"),
             items_gained=items,
             total_bytes=node.total_bytes,
-            # An import, also stanch's own of memray, adds to the interpreter's and libraries' tables once.
-            still_growing=last == len(self._times) - 1 and (is_users or median_low(paces) >= _LEAST_USUAL_PACE),
+            still_growing=last == len(self._times) - 1 and (is_users or self._is_persistent(paces, first, items, gain)),
             snapshots=last - first + 1,
             last_pace=paces[-1],
             limit_items=limit,
@@ -234,6 +236,15 @@ class _Growth:
 
     def expression(self, index: int) -> str:
         return self._express(self._path(index), [])
+
+    def _is_persistent(self, paces: list[float], first: int, items: int, gain: int) -> bool:
+        """Rule out two things that grow a library's or the interpreter's objects between snapshots, and are no leak."""
+        if items < _FEWEST_NEW:  # One that holds more in the middle of a step.
+            return len(paces) > 1 and min(paces) >= _LEAST_USUAL_PACE
+        # An import, also stanch's own of memray.
+        calm = [pace for gap, pace in enumerate(paces, first) if gap not in self._gaps_with_imports]
+        least = _LEAST_PACE_BESIDE_IMPORT if len(calm) < len(paces) and gain < _MOST_IMPORT_BYTES else _LEAST_USUAL_PACE
+        return median_low(calm) >= least if calm else gain >= _MOST_IMPORT_BYTES
 
     def _pace(self, index: int, first: int, last: int) -> float:
         return (self._totals[last][index] - self._totals[first][index]) / (

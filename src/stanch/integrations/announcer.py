@@ -6,6 +6,7 @@ from stanch.model.diagnosis import ALARMS
 from stanch.recording.writer import Writer
 
 _FIRST_LOOK_SECONDS = 8.0
+_PATIENCE_SECONDS = 60.0
 _LOOK_GAP_SECONDS = 2.0
 _LOOK_GAP_GROWTH = 1.4
 _LONGEST_LOOK_GAP_SECONDS = 120.0
@@ -25,7 +26,10 @@ def announce_leak(writer: Writer, ended: threading.Event) -> None:
         from stanch.reports.notice import announce
 
         diagnosis = diagnose(recording)
-        is_alarm = diagnosis.verdict in ALARMS
+        # Until the snapshots are in, garbage looks like a leak.
+        is_alarm = diagnosis.verdict in ALARMS and (
+            bool(diagnosis.findings[0].holder) or diagnosis.seconds > _PATIENCE_SECONDS
+        )
         if is_alarm and was_alarm and not ended.is_set() and announce(diagnosis):
             return
         was_alarm = is_alarm

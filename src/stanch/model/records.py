@@ -56,6 +56,8 @@ class Snapshot:
     threads: dict[str, int]
     """How many threads there are of each kind."""
     pause_seconds: float
+    modules: int = 0
+    """How many had been imported."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import contextlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from stanch.model import meters, wire
@@ -67,17 +69,17 @@ class Snapshots:
             return
         self._on_their_way.append(None)
         self.gap_seconds = max(self.gap_seconds, _GAP_PER_PAUSE * pause_seconds)
-        self._evidence.collect_snapshot(path, copy, sample.seconds, pause_seconds, self._keep)
+        self._evidence.collect_snapshot(path, copy, sample.seconds, pause_seconds, partial(self._keep, sample))
         if not copy:
             self._on_disturbance()
         with contextlib.suppress(RefusedError):
             self._watcher.update(versions=self._watcher.ask(wire.VERSIONS))
 
-    def _keep(self, snapshot: Snapshot | str) -> None:
+    def _keep(self, sample: Sample, snapshot: Snapshot | str) -> None:
         self._on_their_way.pop()
         if isinstance(snapshot, Snapshot):
             self._failures = 0
-            self._watcher.record(snapshot)
+            self._watcher.record(replace(snapshot, modules=int(sample.meters.get(meters.MODULES, 0))))
             return
         self._failures += 1
         self.gap_seconds /= _GAP_GROWTH
