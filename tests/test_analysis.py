@@ -54,6 +54,13 @@ def test_verdicts(verdict, curves):
     assert judge(**curves).verdict == verdict
 
 
+def test_threads_that_pile_up_and_then_finish_their_work_are_a_backlog():
+    samples = made_up.samples(position=lambda t: 1, threads=lambda t: int(min(8 * t, 50 - 2.5 * t)) + 2)
+    for sample in samples[50:-2]:  # The last ones are in exit handlers.
+        sample.meters["exiting"] = 1
+    assert diagnose(made_up.recording(samples)).verdict == "backlog"
+
+
 def test_the_smallest_visible_leak_is_indeed_seen():
     smallest = judge().smallest_visible_bytes_per_second
     assert judge(malloc_used_bytes=lambda t: 5e7 + smallest * t).verdict == "leak"

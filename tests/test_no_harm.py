@@ -3,6 +3,7 @@
 import os
 import pty
 import signal
+import sys
 import time
 
 import pytest
@@ -268,6 +269,19 @@ def test_the_programs_own_tools_work(lab, tool, when):
     ]
     lines = ["def last():\n    return 1", "import support", *opening, "support.leak(0, seconds=3)", check, "print(ok)"]
     succeeds(lab.run("\n".join(lines)), "True\n")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="memray is safe beside audit hooks from 3.13")
+def test_no_window_is_open_beside_an_audit_hook(lab):
+    source = """
+        import sys, support
+        support.leak_until_traced()
+        sys.addaudithook(lambda *_: None)
+        print(any(support.kept.append(bytes(5000)) or support.is_traced() for _ in support.steps(7)))
+    """
+    result = lab.run(source)
+    succeeds(result, "False\n")
+    assert any("audit hook" in note for note in result.diagnosis["unseen"])
 
 
 def test_forking_and_exiting_inside_a_window(lab):

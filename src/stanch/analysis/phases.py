@@ -9,6 +9,7 @@ from stanch.model.records import Sample
 Samples = Sequence[Sample]
 
 _FEWEST_POSITIONS = 4  # For a last phase to be taken to go on while the probe is silent.
+_PILING_RISES = 8  # A pool's threads start at once, and a pile's one by one.
 _IMPORT_BURST = 5
 _SUBSTANTIAL_SHARE = 0.25
 _IDLE_CPU_SHARE = 0.002
@@ -28,14 +29,20 @@ def working_phase(samples: Samples) -> Samples:
 
 
 def until_exit(samples: Samples) -> Samples:
-    """Leave out what follows the probe's last sight of the program at work, if it saw it exit or is gone."""
-    probed = [i for i, s in enumerate(samples) if meters.POSITION in s.meters and meters.EXITING not in s.meters]
+    """Leave out the winding down. The main thread may also end early, and leave the work to others."""
+    probed = [index for index, sample in enumerate(samples) if meters.POSITION in sample.meters]
     if not probed:
         return samples
-    after = samples[probed[-1] + 1 :]
-    has_exited = any(meters.EXITING in sample.meters for sample in after)
-    is_brief = _seconds(samples[probed[-1] :]) < _SUBSTANTIAL_SHARE * _seconds(samples)
-    return samples[: probed[-1] + 1] if has_exited or is_brief else samples
+    exited = next((index for index in probed if meters.EXITING in samples[index].meters), None)
+    last = max((index for index in probed if exited is None or index < exited), default=0)
+    if _seconds(samples[last:]) < _SUBSTANTIAL_SHARE * _seconds(samples) or _were_threads_piling(samples[: last + 1]):
+        return samples[: last + 1]
+    return samples if exited is None else samples[exited : probed[-1] + 1]
+
+
+def _were_threads_piling(samples: Samples) -> bool:
+    counts = [sample.meters.get(meters.THREADS, 0) for sample in samples]
+    return sum(later > earlier for earlier, later in pairwise(counts)) >= _PILING_RISES
 
 
 def _between_imports(samples: Samples) -> list[Samples]:

@@ -64,7 +64,8 @@ def _threads_are_working(case: Case) -> bool:
         return False
     if (case.curves.last(meters.BUSY_THREADS) or 0) >= _BUSY_SHARE * gain:
         return True
-    drained = next((i for i in range(len(working), len(samples)) if counts[i] <= level - 0.9 * gain), None)
+    later = (i for i, sample in enumerate(samples) if sample.seconds > working[-1].seconds)
+    drained = next((i for i in later if counts[i] <= level - 0.9 * gain), None)
     if drained is None:
         return False
     draining = samples[drained].meters.get(meters.CPU_SECONDS, 0.0) - working[-1].meters.get(meters.CPU_SECONDS, 0.0)

@@ -10,6 +10,7 @@ from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
 
 _OWNER_SHARE = 0.5
+_LEAST_SHARE = 0.1  # Less says nothing: `teardown` may have freed it already.
 _MOST_CONTROL_SHARE = 0.7
 
 
@@ -28,7 +29,10 @@ def with_proof(trials: Trials, finding: Finding) -> Finding:
     if holder == NATIVE_CODE and shares and max(shares.values()) >= _OWNER_SHARE:
         owner = max(shares, key=shares.__getitem__)
         return replace(finding, holder=owner, released_share=shares[owner])
-    return replace(finding, released_share=next((s for entry, s in shares.items() if holder.startswith(entry)), None))
+    return replace(
+        finding,
+        released_share=next((s for entry, s in shares.items() if holder.startswith(entry) and s >= _LEAST_SHARE), None),
+    )
 
 
 def _own_gain(trials: Trials, gauge: Gauge) -> float:

@@ -11,6 +11,7 @@ from stanch.model.records import Condition, Recording, Sample, Trial
 _RESIDENT_DOMINATES = 3
 _LEAST_RESIDENT_BYTES = 6e6
 _LEAST_SWING_BYTES = 500_000
+_EVEN_SHARE = 0.8
 _UNMETERED_SHARE = 0.1
 
 
@@ -60,7 +61,11 @@ class Trials:
 
     def growth(self, gauge: Gauge, samples: list[Sample]) -> float | None:
         kind = self.main.findings[0].kind
-        return gauge.swing(samples) if kind == "garbage" else gauge.per_step(samples, from_start=kind not in ALARMS)
+        if kind == "garbage":
+            return gauge.swing(samples)
+        # The first steps are left out as warm-up, unless they are where most of the growth is.
+        whole, later = (gauge.per_step(self.samples("reference"), from_start) or 0.0 for from_start in (True, False))
+        return gauge.per_step(samples, from_start=kind not in ALARMS and later < _EVEN_SHARE * whole)
 
     def trigger_yardstick(self) -> tuple[Gauge, float] | None:
         gauge = self.gauge()

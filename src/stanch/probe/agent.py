@@ -123,6 +123,7 @@ class Agent:
         tracers.hide_this_thread()
         fork_warning.restore()
         snapshot.reap()
+        window.sweep()
         try:
             return wire.encode((self._handlers[request](*arguments), None))
         except UnavailableError as error:

@@ -19,18 +19,21 @@ if TYPE_CHECKING:
 
 _MOST_EVENTS = 500
 
-_events_left: int | None = None
-_probe_thread = 0
+_noticed: set[str] = set()
+_events_left = _probe_thread = 0
 _threads: dict[int, tuple[RawFrame, ...]] = {}
 _descriptors: dict[int, tuple[RawFrame, ...]] = {}
 
 
-def report() -> tuple[Origins, Origins]:
+def report(of_threads: bool, of_descriptors: bool) -> tuple[Origins, Origins]:
     """Return the origins of the threads and of the descriptors that were started since the last call and remain."""
     global _events_left, _probe_thread
-    if _events_left is None:
-        sys.addaudithook(_notice_descriptor)
+    if of_threads and "threads" not in _noticed:
+        _noticed.add("threads")
         _notice_threads()
+    if of_descriptors and "descriptors" not in _noticed:
+        _noticed.add("descriptors")
+        sys.addaudithook(_notice_descriptor)
     _events_left = 0
     alive = set(map(id, list(vars(threading)["_active"].values())))
     threads = _tally([stack for thread, stack in list(_threads.items()) if thread in alive])

@@ -47,7 +47,6 @@ class Pause:
         if self._interval > _LONGEST_SWITCH_SECONDS:
             raise UnavailableError("the program has set a long switch interval")
         for _ in range(_ATTEMPTS):
-            sleep(_SETTLE_SECONDS)
             if self._settle():
                 return self
         raise UnavailableError("the program's threads could not be paused")
@@ -57,13 +56,14 @@ class Pause:
         # One call into C runs all of these, so the interpreter cannot act on a request between them.
         # The old interval is back by the time that it can: this thread never waits out the long one.
         calls = (
+            (_call, sleep, _SETTLE_SECONDS),  # Waits that began before the GIL comes back lead to no request.
             (_call, perf_counter),
             (_call, sys.setswitchinterval, self._longest_seconds),
             (_call_native, _sleep_with_gil, ticks),
             (_call, sys.setswitchinterval, self._interval),
             (_call, perf_counter),
         )
-        self._start, *_, end = starmap(type(_call).__call__, calls)
+        _, self._start, *_, end = starmap(type(_call).__call__, calls)
         if perf_counter() - end > _UNBROKEN_SECONDS:
             return False
         sys.setswitchinterval(self._longest_seconds)

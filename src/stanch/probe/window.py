@@ -6,10 +6,10 @@ import os
 import sys
 from _thread import RLock
 from sys import setprofile  # Bound now, past the guard.
-from time import sleep
 
 from stanch.model import paths
-from stanch.probe import UnavailableError, tools, tracers
+from stanch.probe import UnavailableError, profiled, tools, tracers
+from stanch.probe.pause import Pause
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,18 +17,24 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SLICE_MILLISECONDS = 10
-_THREAD_EXIT_SECONDS = 0.002  # memray's own thread is still counted for a moment, also by a fork's warning.
+# memray goes through every thread's state, and crashes on one that a native thread is just making. During a pause,
+# those that want the GIL have already made theirs.
+_PAUSE_SECONDS = 2.0
+_SWEEPS = 30
 _SILENT = 100
 
 _lock = RLock()
 _tracker: Any = None
 _exiting = False
+_hooks: set[int] = set()
+_sweeps_left = 0
 _memray_modules: dict[str, ModuleType] = {}
 
 
 def open(path: str, python_objects: bool) -> None:
-    global _tracker
+    global _tracker, _hooks
     with _lock:
+        sweep()
         _refuse_if_unsafe()
         tracers.reveal_all()
         _guard.descriptors, earlier = None, _descriptors()
@@ -36,7 +42,9 @@ def open(path: str, python_objects: bool) -> None:
         _guard.install()
         try:
             _refuse_if_unsafe()
-            _tracker = tracker.__enter__()
+            with Pause(_PAUSE_SECONDS):
+                _tracker = tracker.__enter__()
+                _hooks = profiled.functions()
             setprofile(None)  # Being profiled would make this thread allocate. memray then forgets its frames.
             _guard.descriptors = _descriptors() - earlier
         except BaseException:
@@ -45,14 +53,32 @@ def open(path: str, python_objects: bool) -> None:
 
 
 def close() -> None:
-    global _tracker
+    global _tracker, _sweeps_left
     with _lock:
         tracker, _tracker = _tracker, None
         if tracker:
             _guard.remove()
-            tracker.__exit__(None, None, None)
-            sleep(_THREAD_EXIT_SECONDS)
+            _end(tracker)
+            _sweeps_left = _SWEEPS
+            sweep()
             tracers.allow_hiding()
+
+
+def _end(tracker: Any) -> None:
+    try:
+        with Pause(_PAUSE_SECONDS):
+            tracker.__exit__(None, None, None)
+    except UnavailableError:  # From the pause, before it began.
+        tracker.__exit__(None, None, None)
+
+
+def sweep() -> None:
+    """A thread that was waiting for the GIL inside memray's hook starts to profile itself after the tracker's end."""
+    global _sweeps_left
+    if _sweeps_left and not _tracker and tools.in_use() == "a profiler":
+        for hook in _hooks:
+            profiled.remove(hook)
+    _sweeps_left = max(0, _sweeps_left - 1)
 
 
 def close_for_good() -> None:

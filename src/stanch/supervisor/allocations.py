@@ -21,7 +21,7 @@ _TRACING = re.compile(
 )  # What being traced costs the interpreter.
 _LOOP = re.compile(r"_PyEval_EvalFrameDefault|_TAIL_CALL_")
 _INTERPRETER = re.compile(
-    r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|Modules/(main|gcmodule|_thread|_functools|_ctypes/)"
+    r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|Modules/(main|gcmodule|_thread|_collections|_functools|_ctypes/)"
     r"|(^|/)(libc|libpthread|libstdc\+\+|libgcc_s|libffi|ld-linux[\w-]*)[.-]|/(nptl|csu|sysdeps|elf|malloc|string)/"
     r"|/include/(c\+\+|python)|/rustc/|^<unknown>$|memray"
 )

@@ -45,17 +45,17 @@ class Evidence:
         self._reading = threading.Lock()
         self._finishing = threading.Event()
         self._abandoned = threading.Event()
-        self.copies: set[int] = set()
+        self._copies: set[int] = set()
 
     def new_path(self) -> Path:
         return self._folder / str(next(self._numbers))
 
     def has_memory_for_copy(self, python_blocks: float) -> bool:
-        needed = (_COPY_BASE_BYTES + python_blocks * _COPY_BYTES_PER_BLOCK) * (1 + len(self.copies))
+        needed = (_COPY_BASE_BYTES + python_blocks * _COPY_BYTES_PER_BLOCK) * (1 + len(self._copies))
         return self._has_memory(needed + _SPARE_BYTES)
 
     def is_busy(self) -> bool:
-        return len(self.copies) >= _MOST_COPIES
+        return len(self._copies) >= _MOST_COPIES
 
     def has_disk_for_window(self) -> bool:
         return shutil.disk_usage(self._folder).free >= _LEAST_DISK_BYTES
@@ -66,7 +66,7 @@ class Evidence:
         def collect() -> None:
             if copy:
                 self._await_copy(copy, path)
-                self.copies.discard(copy)
+                self._copies.discard(copy)
             try:
                 heap, reason = wire.decode(path.read_bytes())
             except (OSError, EOFError, ValueError):
@@ -75,7 +75,7 @@ class Evidence:
             path.unlink(missing_ok=True)
 
         if copy:
-            self.copies.add(copy)
+            self._copies.add(copy)
         self._start(collect)
 
     def collect_allocations(self, path: Path, working_folder: str, done: Callable[[list[Stack] | None], None]) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stanch.supervisor.watcher import Watcher
 
 _MOST_TOOTH_SNAPSHOTS = 5
+_SNAPSHOTS_BEFORE_WINDOW = 2  # So that even a program that dies soon has a holder.
 _DEVICE_FAILURES_LOOKED_AT = 2
 _INTEREST_SECONDS = 4.0
 # Growth after so many gaps between snapshots, and so long, without any is a new episode, and is looked at afresh.
@@ -70,10 +71,12 @@ class Investigator:
             self.whereabouts.note_rise(sample, running)
         if growing := self._suspicion.growing():
             self._note_growth(sample.seconds, growing)
-        if not self._watcher.is_linked or meters.EXITING in sample.meters:
+        if not self._watcher.is_linked:
             return
         if self._grown & {meters.THREADS, meters.DESCRIPTORS} and self._asks_origins:
-            self.whereabouts.ask_origins(sample.seconds)
+            # Descriptors' origins need an audit hook, which rules windows out. So the first window goes first.
+            late = {meters.DESCRIPTORS} if self.snapshots.count <= _SNAPSHOTS_BEFORE_WINDOW else set()
+            self.whereabouts.ask_origins(sample.seconds, self._grown - late)
         wants_tooth = self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
         is_asked, self._is_asked = self._is_asked, False
         if is_asked or ((growing or wants_tooth) and self.snapshots.is_due(sample)):
@@ -81,7 +84,7 @@ class Investigator:
             self.snapshots.take(sample)
             self._suspicion.mark()
             self.whereabouts.record_running(sample.seconds)
-            if growing and self.snapshots.count >= 2:  # So that even a program that dies soon has a holder.
+            if growing and self.snapshots.count >= _SNAPSHOTS_BEFORE_WINDOW:
                 self.windows.open_if_due(sample, self._grown)
 
     def _note_growth(self, now: float, growing: set[str]) -> None:

@@ -13,6 +13,7 @@ from stanch.model import meters
 
 _MAPS_TIME_SHARE = 0.003  # Reading `smaps_rollup` walks every page table entry, so it is rationed.
 _FIRST_MAPS, _FIRST_MAPS_TIME_SHARE = 50, 0.1  # Enough of a forked worker's, soon enough, to show copy-on-write.
+_EXIT_SIGNAL_FIELD = 35  # Counted from the one after the name.
 _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
@@ -20,6 +21,14 @@ def of(pid: int) -> "Blind":
     if sys.platform != "linux":
         return Portable(pid)
     return Linux(pid) if Path("/proc/self/status").exists() else Blind(pid)
+
+
+def is_copy(pid: int) -> bool:
+    """A snapshot's copy, unlike any ordinary child, sends its parent no signal when it ends."""
+    try:
+        return Path("/proc", str(pid), "stat").read_bytes().rpartition(b")")[2].split()[_EXIT_SIGNAL_FIELD] == b"0"
+    except OSError:
+        return False
 
 
 class Blind:

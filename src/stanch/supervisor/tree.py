@@ -14,7 +14,7 @@ import psutil
 import stanch.probe
 from stanch.model import wire
 from stanch.recording.writer import Writer
-from stanch.supervisor import link, visit
+from stanch.supervisor import link, outside, visit
 from stanch.supervisor.drivers import Drivers
 from stanch.supervisor.evidence import Evidence
 from stanch.supervisor.investigator import Depth
@@ -155,7 +155,7 @@ class Supervisor:
             self.writer.commit()
             earlier_pid, newest_pid = newest_pid, _newest_pid()
             if newest_pid is None or newest_pid != earlier_pid or candidates:
-                found = self._descendants() - self._watchers.keys() - self.evidence.copies
+                found = self._descendants() - self._watchers.keys()
                 for pid in found & candidates:  # Only one that has outlived a round.
                     self._watch(pid)
                 candidates = found - candidates
@@ -168,7 +168,7 @@ class Supervisor:
                 with contextlib.suppress(psutil.Error):
                     if child.pid in own or (child.pid != self._root and child.ppid() in own):
                         own.add(child.pid)
-                    elif child.status() != psutil.STATUS_ZOMBIE:
+                    elif child.status() != psutil.STATUS_ZOMBIE and not outside.is_copy(child.pid):
                         found.add(child.pid)
         return found
 

@@ -39,7 +39,7 @@ class Whereabouts:
     def record_running(self, now: float) -> None:
         self._record("running", now, self._running.most_common(_MOST_STACKS))
 
-    def ask_origins(self, now: float) -> None:
+    def ask_origins(self, now: float, grown: set[str]) -> None:
         if now < self._origins_due:
             return
         self._origins_gap_seconds = next_gap(self._origins_gap_seconds)
@@ -50,7 +50,7 @@ class Whereabouts:
         with contextlib.suppress(RefusedError):
             threads, opened = (
                 [(stacks.python_frames(raw, self._watcher.working_folder), count) for raw, count in origins]
-                for origins in self._watcher.ask(wire.ORIGINS)
+                for origins in self._watcher.ask(wire.ORIGINS, meters.THREADS in grown, meters.DESCRIPTORS in grown)
             )
             self._record("threads", now, threads)
             self._record("descriptors", now, opened)

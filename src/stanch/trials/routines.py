@@ -18,7 +18,7 @@ from stanch.trials.session import EndedError, Session
 
 SNAPSHOTS = 3
 _LOOK_SECONDS = 0.1
-_ENOUGH_STEPS = 100
+_ENOUGH_STEPS = 1200  # For one small object per step to show.
 _FEWEST_STEPS = 20
 _SLOW_STEPS_SECONDS = 6.0
 _ALL_FAIL_STEPS = 20

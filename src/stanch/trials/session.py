@@ -17,7 +17,7 @@ import psutil
 from stanch.model import interpreter, meters, wire
 from stanch.model.records import Ending, Frame, History, Sample
 from stanch.recording.writer import Writer
-from stanch.supervisor import stacks
+from stanch.supervisor import outside, stacks
 from stanch.supervisor.investigator import Depth
 from stanch.supervisor.link import RefusedError
 from stanch.supervisor.tree import Supervisor
@@ -198,7 +198,7 @@ class Session:
         sizes = [0]
         for process in self._family:
             with contextlib.suppress(psutil.Error):
-                sizes.append(process.memory_info().rss * (process.pid not in self.supervisor.evidence.copies))
+                sizes.append(process.memory_info().rss * (not outside.is_copy(process.pid)))
         return max(sizes)
 
     def _kill(self) -> None:
