@@ -56,8 +56,8 @@ def test_verdicts(verdict, curves):
 
 def test_threads_that_pile_up_and_then_finish_their_work_are_a_backlog():
     samples = made_up.samples(position=lambda t: 1, threads=lambda t: int(min(8 * t, 50 - 2.5 * t)) + 2)
-    for sample in samples[50:-2]:  # The last ones are in exit handlers.
-        sample.meters["exiting"] = 1
+    for sample in samples[50:]:
+        sample.meters.update(exiting=1, joining=1)
     assert diagnose(made_up.recording(samples)).verdict == "backlog"
 
 

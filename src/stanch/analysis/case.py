@@ -17,7 +17,7 @@ from stanch.trend.shape import FEWEST_POINTS
 _LEAST_SECONDS = 1.0
 _PROVING_SNAPSHOTS = 4
 _PROVING_BYTES = 1_000_000
-_PROVING_PACE = 0.5
+_PROVING_PACE = 0.3  # Steps often slow down as what they keep grows.
 _LARGEST_BLOCK_BYTES = 512
 _NO_RATE = Rate(0.0, 0.0, 0.0)
 _SNAPSHOT_SLACK_SECONDS = 0.3

@@ -13,6 +13,7 @@ NATIVE_CODE = "native code"
 _LEAST_USUAL_PACE = 0.15
 _MOST_IMPORT_BYTES = 300_000
 _LEAST_PACE_BESIDE_IMPORT = 0.6
+_CROWD = 8
 _FEWEST_NEW = 4
 _OWN_SHARE = 0.3  # A path must gain this share of its parent's gain to explain it.
 _LEAST_BYTES = 256
@@ -107,16 +108,27 @@ def _merge_insides(holders: list[Holder]) -> list[Holder]:
 
 
 def _counterparts(new: Sequence[HeapNode], old: Sequence[HeapNode]) -> list[HeapNode | None]:
-    """Match a lone object by its address, since the shortest path to it can change, and all else by path."""
-    by_address = {(n.address, n.type_name): index for index, n in enumerate(old) if n.members == 1 and not n.root}
+    """Match by path, and by address where that fails: the path to an object can change, as can the list it is in."""
+    by_address = {(n.address, n.type_name): index for index, n in enumerate(old) if not n.root}
     by_path = {(n.parent, n.root, n.label, n.type_name): index for index, n in enumerate(old)}
+    by_first_entry = {
+        node.parent: old[index].parent
+        for node in new
+        if node.members >= _CROWD
+        and node.label == "[*]"
+        and (index := by_address.get((node.address, node.type_name))) is not None
+        and old[index].members >= _CROWD
+        and new[node.parent].members == old[old[index].parent].members == 1
+        and new[node.parent].type_name == old[old[index].parent].type_name
+    }
     found: list[int | None] = []
     for node in new:
         parent = -1 if node.parent < 0 else found[node.parent]
         index = None if parent is None else by_path.get((parent, node.root, node.label, node.type_name))
         if index is None and node.members == 1 and not node.root:
             index = by_address.get((node.address, node.type_name))
-        found.append(index)
+            index = index if index is not None and old[index].members == 1 else None
+        found.append(by_first_entry.get(len(found), index))
     return [None if index is None else old[index] for index in found]
 
 

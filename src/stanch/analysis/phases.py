@@ -33,11 +33,14 @@ def until_exit(samples: Samples) -> Samples:
     probed = [index for index, sample in enumerate(samples) if meters.POSITION in sample.meters]
     if not probed:
         return samples
-    exited = next((index for index in probed if meters.EXITING in samples[index].meters), None)
-    last = max((index for index in probed if exited is None or index < exited), default=0)
-    if _seconds(samples[last:]) < _SUBSTANTIAL_SHARE * _seconds(samples) or _were_threads_piling(samples[: last + 1]):
-        return samples[: last + 1]
-    return samples if exited is None else samples[exited : probed[-1] + 1]
+    working = [index for index in probed if meters.EXITING not in samples[index].meters]
+    joining = [index for index in probed if meters.JOINING in samples[index].meters]
+    before = samples[: max(working, default=0) + 1]
+    if len(working) == len(probed):  # The probe may also be silent because the program holds the GIL.
+        return before if _seconds(samples[working[-1] :]) < _SUBSTANTIAL_SHARE * _seconds(samples) else samples
+    after = samples[joining[0] : joining[-1] + 1] if joining else before[-1:]
+    is_the_work = _seconds(after) >= _SUBSTANTIAL_SHARE * _seconds(samples) and not _were_threads_piling(before)
+    return after if is_the_work else before
 
 
 def _were_threads_piling(samples: Samples) -> bool:

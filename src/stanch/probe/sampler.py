@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import sys
-from threading import main_thread  # The first thread to import this becomes the main one: it must not be ours.
+import threading  # The first thread to import this becomes the main one: it must not be ours.
 from time import monotonic, thread_time
 
 from stanch.model import meters
@@ -67,9 +67,10 @@ class Sampler:
 
     def _read_threads(self) -> tuple[dict[str, float], tuple[RawFrame, ...], tuple[RawFrame, ...]]:
         innermost = frames.of_threads()
-        main = frames.describe(innermost.pop(main_thread().ident or 0, None))
+        main = frames.describe(innermost.pop(threading.main_thread().ident or 0, None))
         busy = self._busy(innermost)
-        return {meters.BUSY_THREADS: len(busy)}, main, frames.describe(busy[-1]) if busy else ()
+        values: dict[str, float] = {meters.EXITING: 1} if vars(threading).get("_SHUTTING_DOWN") else {}
+        return values | {meters.BUSY_THREADS: len(busy)}, main, frames.describe(busy[-1]) if busy else ()
 
     def _busy(self, innermost: dict[int, FrameType]) -> list[FrameType]:
         """Return the frames of the threads that have moved of late and are not waiting."""

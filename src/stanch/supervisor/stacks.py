@@ -38,8 +38,8 @@ def as_meters(main_stack: tuple[Frame, ...]) -> dict[str, float]:
     }
     if any(frame.file.startswith("<frozen importlib") for frame in main_stack):
         values[meters.IMPORTING] = 1
-    if not main_stack or main_stack[-1][::2] == ("threading.py", "_shutdown"):
-        values[meters.EXITING] = 1
+    if any(frame[::2] == ("threading.py", "_shutdown") for frame in main_stack):
+        values[meters.JOINING] = 1
     return values
 
 
