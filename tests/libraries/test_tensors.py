@@ -17,6 +17,7 @@ def test_a_view_counts_the_storage_that_it_pins_once(lab):
 def test_a_sum_of_losses_keeps_its_graph_and_detach_cures_it(lab):
     source = """
         import torch
+        torch.set_num_threads(1)
         def setup():
             return {"model": torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()), "total": 0}
         def step(state, x):

@@ -22,6 +22,7 @@ _FIRST_TICK_SECONDS = 0.04
 _LONGEST_TICK_SECONDS = 1.0
 _TICKS_PER_AGE = 150  # A run that has lasted longer needs samples less often.
 _LATE_ANSWER_SECONDS = 0.2
+_DEVICE_SAMPLE_SECONDS = 0.5  # A program that runs out of device memory waits only briefly for its snapshot.
 
 # The probe may spend this share of the program's CPU time, and of the clock's, on samples.
 _CPU_SHARE = 0.005
@@ -51,6 +52,7 @@ class Watcher:
         self._probe_cpu_seconds = self._cpu_seconds = self._budgeted_at = 0.0
         self._budget_seconds = _OPENING_SECONDS
         self._was_last_sample = False
+        self._device_due = float("inf")
         if not is_driven:
             threading.Thread(target=self._run, daemon=True).start()
 
@@ -107,6 +109,8 @@ class Watcher:
         except RefusedError as reason:
             self.note_unseen(f"Some samples: {reason}.")
             return self._read_outside(), ()
+        if meters.total(values, meters.DEVICE_LIVE_PREFIX) is not None:
+            self._device_due = time.monotonic() + _DEVICE_SAMPLE_SECONDS
         self._charge(values[meters.PROBE_CPU_SECONDS])
         main_stack = stacks.python_frames(main, self.working_folder)
         running = stacks.python_frames(other, self.working_folder) or main_stack
@@ -182,7 +186,7 @@ class Watcher:
         earned = _CPU_SHARE * (cpu_seconds - self._cpu_seconds) + share * (now - self._budgeted_at)
         self._budget_seconds = min(self._budget_seconds + earned, _OPENING_SECONDS)
         self._budgeted_at, self._cpu_seconds = now, cpu_seconds
-        return self._budget_seconds > 0
+        return self._budget_seconds > 0 or now >= self._device_due
 
     def _charge(self, probe_cpu_seconds: float) -> None:
         spent = probe_cpu_seconds - self._probe_cpu_seconds

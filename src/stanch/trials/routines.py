@@ -23,6 +23,7 @@ _FEWEST_STEPS = 20
 _SLOW_STEPS_SECONDS = 6.0
 _ALL_FAIL_STEPS = 20
 _CHILD_SECONDS = 6.0
+_FAINT_BYTES = 1e6
 _TOOTH_SECONDS = 6.0
 
 REFERENCE_SECONDS = 1.2
@@ -85,6 +86,8 @@ def _is_settled(session: Session, patience: Patience) -> bool:
         return False
     if investigator.snapshots.wants_more and seconds < 2 * _SLOW_STEPS_SECONDS:
         return False
+    if investigator.snapshots.count == SNAPSHOTS and case.live_gain_bytes < _FAINT_BYTES:
+        investigator.snapshots.take(history.samples[-1])  # The first ones may be too close together to show it.
     session.supervisor.evidence.wait()
     # A rise that is too faint to count on its own, and that no holder explains, has to go on until it is not.
     findings = [f for f in findings_of(Case(session.history())) if f.kind in ALARMS or f.bytes_per_second]
