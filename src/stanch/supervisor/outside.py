@@ -106,7 +106,7 @@ class Linux(Portable):
     def __init__(self, pid: int) -> None:
         super().__init__(pid)
         self._folder = Path("/proc", str(pid))
-        self._maps_due, self._maps_read = 0.0, 0
+        self._maps_due, self._forked_maps_read = 0.0, 0
 
     def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
         values: dict[str, float] = {meters.CPU_SECONDS: self.cpu_seconds()}
@@ -119,7 +119,8 @@ class Linux(Portable):
             # From Linux 6.2 the folder's size is the count.
             values[meters.DESCRIPTORS] = (self._folder / "fd").stat().st_size or self._process.num_fds()
             # A snapshot's copy shares every page, and would pass for a relative.
-            if (forked or status["RssShmem"]) and not is_copied and time.monotonic() >= self._maps_due:
+            is_due = time.monotonic() >= self._maps_due or (forked and not self._forked_maps_read)
+            if (forked or status["RssShmem"]) and not is_copied and is_due:
                 values |= self._read_maps(forked)
         except (PermissionError, psutil.AccessDenied):
             pass
@@ -128,8 +129,8 @@ class Linux(Portable):
     def _read_maps(self, forked: bool) -> dict[str, float]:
         start = time.thread_time()
         maps = _fields(self._folder / "smaps_rollup")
-        self._maps_read += 1
-        share = _FIRST_MAPS_TIME_SHARE if forked and self._maps_read < _FIRST_MAPS else _MAPS_TIME_SHARE
+        self._forked_maps_read += forked
+        share = _FIRST_MAPS_TIME_SHARE if forked and self._forked_maps_read < _FIRST_MAPS else _MAPS_TIME_SHARE
         self._maps_due = time.monotonic() + (time.thread_time() - start) / share
         values: dict[str, float] = {meters.SHARED_BYTES: maps.get("Pss_Shmem", 0) * 1024}
         if forked:

@@ -32,7 +32,7 @@ class Snapshots:
     def __init__(self, watcher: "Watcher", evidence: Evidence, most: float, on_disturbance: Callable[[], None]) -> None:
         self._watcher, self._evidence, self._most, self._on_disturbance = watcher, evidence, most, on_disturbance
         self.count = self._failures = 0
-        self.gap_seconds = 0.0
+        self.gap_seconds = self.not_before_seconds = 0.0
         self._last = Sample(0.0, {})
         self._on_their_way: list[None] = []  # Counted from two threads.
 
@@ -49,6 +49,7 @@ class Snapshots:
         seconds = sample.seconds - self._last.seconds
         steps = now.get(meters.STEPS, math.inf) - last.get(meters.STEPS, -math.inf)
         has_waited = seconds >= self.gap_seconds and (steps >= _STEPS_PER_GAP or seconds >= _SLOW_GAP_SECONDS)
+        has_waited &= sample.seconds >= self.not_before_seconds
         # At this pace the limit would be reached before the gap is over.
         is_urgent = 0 < now.get(meters.HEADROOM_BYTES, 0) < last.get(meters.HEADROOM_BYTES, 0) / 2
         return (has_waited or is_urgent) and self.wants_more and not self._evidence.is_busy()

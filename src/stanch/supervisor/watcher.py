@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _FIRST_TICK_SECONDS = 0.04
 _LONGEST_TICK_SECONDS = 1.0
 _TICKS_PER_AGE = 150  # A run that has lasted longer needs samples less often.
+_COPY_ON_WRITE_SECONDS = 2.0
 _LATE_ANSWER_SECONDS = 0.2
 _DEVICE_SAMPLE_SECONDS = 0.5  # A program that runs out of device memory waits only briefly for its snapshot.
 
@@ -42,7 +43,8 @@ class Watcher:
         self.working_folder = os.getcwd()
         self._process = Process(pid, self._writer.run.program, is_root, supervisor.trial, unseen=self.outside.unseen)
         self.key = self._writer.add_process(self._process)
-        self.investigator = Investigator(self, supervisor.evidence, supervisor.depth)
+        depth = supervisor.depth if is_driven else replace(supervisor.depth, sensitivity=1.0)
+        self.investigator = Investigator(self, supervisor.evidence, depth)
         self._is_driven = is_driven
         self._link: Link | None = None
         self._offered: Link | None = None
@@ -100,6 +102,8 @@ class Watcher:
             self._link, self._probe_cpu_seconds = link, 0.0
             self.update(probed=True, forked=link.forked)
             self._identify()
+            if link.forked:  # Copy-on-write cannot be read while a snapshot's copy lives, so it goes first.
+                self.investigator.snapshots.not_before_seconds = self.now() + _COPY_ON_WRITE_SECONDS
         return self.is_linked
 
     def read(self) -> tuple[dict[str, float], tuple[Frame, ...]]:
