@@ -28,6 +28,7 @@ _TOOTH_SECONDS = 6.0
 
 REFERENCE_SECONDS = 1.2
 _LONGEST_REFERENCE_SECONDS = 3.5
+_ALLOCATOR_STEPS = 200  # Another allocator, as a remedy, also takes some steps to level off.
 _CLEAR_BYTES = 700_000  # Well above what the first steps of any workload leave in free lists.
 _FEWEST_REFERENCE_STEPS = 12
 _REPEAT_SECONDS = 1.5
@@ -118,6 +119,7 @@ def for_a_while(session: Session, gauge: Gauge, most_steps: int, fewest_steps: i
         if session.steps >= fewest_steps and (session.steps >= most_steps or session.seconds >= REFERENCE_SECONDS):
             gain = gauge.gain(session.history().samples) or 0.0
             is_clear = gain >= (LEAST_THREADS if gauge.is_count else _CLEAR_BYTES)
+            is_clear &= gauge is not Gauge.RESIDENT or session.steps >= _ALLOCATOR_STEPS
             if is_clear or session.seconds >= _LONGEST_REFERENCE_SECONDS:
                 return "enough"
     return "memory"
