@@ -91,7 +91,14 @@ def _is_settled(session: Session, patience: Patience) -> bool:
         investigator.snapshots.take(history.samples[-1])  # The first ones may be too close together to show it.
     session.supervisor.evidence.wait()
     # A rise that is too faint to count on its own, and that no holder explains, has to go on until it is not.
-    findings = [f for f in findings_of(Case(session.history())) if f.kind in ALARMS or f.bytes_per_second]
+    case = Case(session.history())
+    # Free heap that keeps growing is often the wake of such a leak.
+    is_only_free_heap = has_steps and not case.live_rate
+    findings = [
+        f
+        for f in findings_of(case)
+        if f.kind in ALARMS or (f.bytes_per_second and (f.kind != "allocator" or is_only_free_heap))
+    ]
     return any(is_material(patience.condition, finding, session.steps) for finding in findings)
 
 
