@@ -9,7 +9,7 @@ from stanch.model.records import Snapshot
 HOLDER = "reference cycles that wait for a collection"
 
 _MOST_CYCLES = 2
-_TELLING_SHARE = 0.2
+_TELLING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
