@@ -18,9 +18,10 @@ from stanch.trials.session import EndedError, Session
 
 SNAPSHOTS = 3
 _LOOK_SECONDS = 0.1
-_ENOUGH_STEPS = 1200  # For one small object per step to show.
 _FEWEST_STEPS = 20
 _SLOW_STEPS_SECONDS = 6.0
+# For a flat curve, by the seconds spent. It takes 1,200 steps for one small object in each to show.
+_ENOUGH_STEPS = ((0.0, 1200), (_SLOW_STEPS_SECONDS, 80), (25.0, _FEWEST_STEPS))
 _ALL_FAIL_STEPS = 20
 _CHILD_SECONDS = 6.0
 _FAINT_BYTES = 1e6
@@ -68,7 +69,7 @@ def until_settled(session: Session, patience: Patience, on_look: Callable[[Sessi
 
 def _is_settled(session: Session, patience: Patience) -> bool:
     investigator, seconds = session.watcher.investigator, session.seconds
-    has_steps = session.steps >= (_ENOUGH_STEPS if seconds < _SLOW_STEPS_SECONDS else _FEWEST_STEPS)
+    has_steps = any(seconds >= least_seconds and session.steps >= steps for least_seconds, steps in _ENOUGH_STEPS)
     if seconds < min(patience.calm_seconds, patience.growing_seconds) or investigator.windows.is_open:
         return False
     if session.supervisor.has_children() and seconds < _CHILD_SECONDS:
