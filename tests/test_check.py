@@ -67,7 +67,7 @@ def test_triggers(lab, trigger, step, inputs):
 
 
 def test_a_leak_on_reload(lab):
-    result = check(lab, "pass", setup="models.append(bytearray(20_000)); return models[-1]", top="models = []")
+    result = check(lab, "pass", setup="models.append(bytearray(300_000)); return models[-1]", top="models = []")
     assert (result.verdict, result.diagnosis["trigger"], result.finding["holder"]) == (
         "leak",
         "reloads",

@@ -98,7 +98,11 @@ def _kept(case: Case) -> Finding | None:
     curves = case.curves
     if curves.native.level is None or curves.resident.shape in ("flat", "unknown"):
         return None
-    most_live = curves.native.gain + curves.shared.gain + 4 * meters.BYTES_PER_BLOCK * curves.blocks.gain
+    most_live = (
+        (curves.native.clear_gain if case.free_explains else curves.native.gain)
+        + curves.shared.gain
+        + 4 * meters.BYTES_PER_BLOCK * curves.blocks.gain
+    )
     kept = curves.resident.gain - most_live
     if kept < max(LEAST_RESIDENT_BYTES, _EXPLAINED_SHARE * curves.resident.gain):
         return None

@@ -19,6 +19,7 @@ _PROVING_SNAPSHOTS = 4
 _PROVING_BYTES = 1_000_000
 _PROVING_PACE = 0.3  # Steps often slow down as what they keep grows.
 _LARGEST_BLOCK_BYTES = 512
+_LEAST_LAST_GAP_SHARE = 0.1
 _NO_RATE = Rate(0.0, 0.0, 0.0)
 _SNAPSHOT_SLACK_SECONDS = 0.3
 
@@ -38,6 +39,11 @@ class Case:
         self.curves = Curves(working_phase(history.samples))
         self._start_seconds = self.curves.start_seconds - 0.1 * self.curves.seconds - _SNAPSHOT_SLACK_SECONDS
         self.snapshots = [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
+        # One that was asked for may follow another too closely for any growth to show between them.
+        if len(self.snapshots) > 2:
+            first, *_, before_last, last = (snapshot.seconds for snapshot in self.snapshots)
+            if last - before_last < _LEAST_LAST_GAP_SHARE * (last - first):
+                del self.snapshots[-2]
 
     @cached_property
     def paced_snapshots(self) -> list[Snapshot]:
@@ -93,7 +99,7 @@ class Case:
         """Tell whether malloc's free heap accounts for most of the resident growth."""
         return (
             self.curves.free.gain + self.curves.free.noise
-            >= 0.5 * (self.curves.resident.gain - self.curves.native.gain)
+            >= 0.5 * (self.curves.resident.gain - self.curves.native.clear_gain)
             > 0
         )
 

@@ -46,6 +46,11 @@ class Curve:
         return self.shape == "rising"
 
     @property
+    def clear_gain(self) -> float:
+        """The gain, unless it is lost in the noise."""
+        return 0.0 if self.shape == "flat" else self.gain
+
+    @property
     def speed(self) -> float:
         return max(0.0, self.per_second.value) if self.per_second and self.rises else 0.0
 

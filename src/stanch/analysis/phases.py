@@ -39,7 +39,9 @@ def until_exit(samples: Samples) -> Samples:
     if len(working) == len(probed):  # The probe may also be silent because the program holds the GIL.
         return before if _seconds(samples[working[-1] :]) < _SUBSTANTIAL_SHARE * _seconds(samples) else samples
     after = samples[joining[0] : joining[-1] + 1] if joining else before[-1:]
-    is_the_work = _seconds(after) >= _SUBSTANTIAL_SHARE * _seconds(samples) and not _were_threads_piling(before)
+    is_the_work = _seconds(_between_imports(before)[-1]) < _SUBSTANTIAL_SHARE * _seconds(
+        after
+    ) and not _were_threads_piling(before)
     return after if is_the_work else before
 
 
