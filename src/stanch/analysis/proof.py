@@ -26,8 +26,9 @@ def with_proof(trials: Trials, finding: Finding) -> Finding:
         if (is_collection and finding.kind == "garbage" and finding.bytes_per_second) or release.action == "empty":
             return replace(finding, released_share=_clamp((gauge.read(release.freed) or 0.0) / gain))
     shares = _entry_shares(trials, gauge, gain)
-    if holder == NATIVE_CODE and shares and max(shares.values()) >= _OWNER_SHARE:
-        owner = max(shares, key=shares.__getitem__)
+    owner = max(shares, key=shares.__getitem__, default=None)
+    is_nameless = holder == NATIVE_CODE or holder.startswith(f"{owner} → <")
+    if owner and is_nameless and shares[owner] >= _OWNER_SHARE:
         return replace(finding, holder=owner, released_share=shares[owner])
     return replace(
         finding,
