@@ -114,7 +114,12 @@ class Case:
         return sum(curve.gain * unit for curve, unit in gains if curve.shape != "flat")
 
     def sites(self, kind: str, prefer_last: bool = True) -> list[Site]:
-        return sites.find(self.history.stacks, kind, self._start_seconds, prefer_last)
+        traces = self.history.stacks
+        # One that ran into the winding down shows that instead.
+        in_time = [trace for trace in traces if trace.seconds + trace.duration_seconds <= self.curves.end_seconds]
+        return sites.find(
+            in_time if kind == "allocated" else traces, kind, self._start_seconds, prefer_last
+        ) or sites.find(traces, kind, self._start_seconds, prefer_last)
 
     def best_site(self, prefer_last: bool = True) -> Site | None:
         return next(iter(self.sites("allocated", prefer_last) or self.sites("running")), None)
