@@ -44,6 +44,10 @@ def test_a_leak_has_a_rate_a_holder_and_a_forecast():
         ("leak", {"resident_bytes": lambda t: 1e7 * t, "malloc_free_bytes": lambda t: 1e6}),
         ("leak", {"malloc_used_bytes": lambda t: 1e6 * max(0, t - 15)}),
         ("leak", {"malloc_used_bytes": lambda t: 1e7 * (t // 3)}),
+        (
+            "leak",
+            {"resident_bytes": lambda t: 1e7 * t * (t < 19.8), "malloc_used_bytes": lambda t: 1e7 * t * (t < 19.8)},
+        ),
         ("leak", {"count": 3000, "malloc_used_bytes": lambda t: 1e8 * max(0, t - 19.5)}),
         ("steady", {"count": 3000, "malloc_used_bytes": lambda t: 1e8 * (t % 0.5)}),
         # A server that falls idle has not reached a bound.

@@ -158,7 +158,7 @@ class Curves:
         by_work = [(work, value) for work, _, value in calm]
         by_time = [(seconds, value) for _, seconds, value in calm]
         trend, points = fit(by_work, least_gain), by_work
-        if trend.shape in ("slowing", "stairs", "unknown") and not self.steps:
+        if trend.shape in ("slowing", "stairs", "saturated", "unknown") and not self.steps:
             # A step's CPU time drifts with the heap's size and with the machine's load.
             second_opinion = fit(by_time, least_gain)
             if second_opinion.shape == "rising" or trend.shape == "unknown":

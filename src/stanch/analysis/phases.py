@@ -10,6 +10,7 @@ Samples = Sequence[Sample]
 
 _FEWEST_POSITIONS = 4  # For a last phase to be taken to go on while the probe is silent.
 _PILING_RISES = 8  # A pool's threads start at once, and a pile's one by one.
+_ENDING_SHARE, _FALLEN_SHARE = 0.08, 0.95
 _IMPORT_BURST = 5
 _SUBSTANTIAL_SHARE = 0.25
 _IDLE_CPU_SHARE = 0.002
@@ -20,7 +21,7 @@ def working_phase(samples: Samples) -> Samples:
     running = [sample for sample in until_exit(samples) if meters.CPU_SECONDS in sample.meters]
     if len(running) < 2:
         return running
-    stretch = _last_substantial(_between_imports(running))
+    stretch = _last_substantial(_between_imports(_without_last_fall(running)))
     phases = _loops(stretch)
     if phases and max(map(_seconds, phases)) >= _SUBSTANTIAL_SHARE * _seconds(stretch):
         stretch = _last_substantial(phases)
@@ -43,6 +44,13 @@ def until_exit(samples: Samples) -> Samples:
         after
     ) and not _were_threads_piling(before)
     return after if is_the_work else before
+
+
+def _without_last_fall(samples: Samples) -> Samples:
+    """A process frees its memory as it ends, which would pass for the lower envelope."""
+    levels = [sample.meters.get(meters.RESIDENT_BYTES, 0) for sample in samples]
+    last = levels[-1 - int(_ENDING_SHARE * len(levels)) :]
+    return samples[: len(levels) - last[::-1].index(max(last))] if last[-1] < max(last) * _FALLEN_SHARE else samples
 
 
 def _were_threads_piling(samples: Samples) -> bool:

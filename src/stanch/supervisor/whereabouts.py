@@ -24,6 +24,7 @@ class Whereabouts:
         self._level_bytes: float | None = None
         self._running: Counter[tuple[Frame, ...]] = Counter()
         self._origins_due = self._origins_gap_seconds = 0.0
+        self._wanted = False, False
         self._first_descriptors: Counter[str] | None = None
 
     def note_rise(self, sample: Sample, running: tuple[Frame, ...]) -> None:
@@ -40,6 +41,9 @@ class Whereabouts:
         self._record("running", now, self._running.most_common(_MOST_STACKS))
 
     def ask_origins(self, now: float, grown: set[str]) -> None:
+        wanted = meters.THREADS in grown, meters.DESCRIPTORS in grown
+        if wanted != self._wanted:
+            self._wanted, self._origins_due, self._origins_gap_seconds = wanted, now, 0.0
         if now < self._origins_due:
             return
         self._origins_gap_seconds = next_gap(self._origins_gap_seconds)
@@ -50,7 +54,7 @@ class Whereabouts:
         with contextlib.suppress(RefusedError):
             threads, opened = (
                 [(stacks.python_frames(raw, self._watcher.working_folder), count) for raw, count in origins]
-                for origins in self._watcher.ask(wire.ORIGINS, meters.THREADS in grown, meters.DESCRIPTORS in grown)
+                for origins in self._watcher.ask(wire.ORIGINS, *wanted)
             )
             self._record("threads", now, threads)
             self._record("descriptors", now, opened)
