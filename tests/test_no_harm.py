@@ -109,6 +109,7 @@ def test_none_of_the_programs_code_is_run(lab, in_place):
     assert result.finding["holder"].startswith("support.kept[*]")
 
 
+@pytest.mark.xfail(sys.version_info < (3, 11), reason="a known limit of 3.10, which docs/run.md states")
 def test_no_collection_runs_on_the_probes_thread(lab):
     source = """
         import gc, threading, support
