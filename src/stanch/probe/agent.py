@@ -6,7 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import atexit
 import os
 import sys
-from _thread import start_new_thread
+from functools import partial
 from time import sleep
 
 from stanch.model import wire
@@ -57,17 +57,17 @@ class Agent:
             wire.ORDER: mailbox.deliver,
         }
         self._channel: Channel | None = None
-        self._bound = self._connect, self._answer  # Made here, since the gc counts a bound method.
 
     def start(self, delay_seconds: float = 0.0, forked: bool = False) -> None:
         """Start a thread that `threading` does not list and that no signal is delivered to."""
         _agents.add(self)
+        work = partial(self._run, delay_seconds, forked)
         if sys.platform == "win32":
-            start_new_thread(self._run, (delay_seconds, forked))
+            collector.start_thread(work)
             return
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
-            start_new_thread(self._run, (delay_seconds, forked))
+            collector.start_thread(work)
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
@@ -87,7 +87,7 @@ class Agent:
         tracers.hide_this_thread()
         for _ in range(_CONNECTIONS):
             try:
-                sleep(delay_seconds)
+                collector.wait(partial(sleep, delay_seconds))
                 self._serve(forked)
             except BaseException as error:
                 window.close()
@@ -101,22 +101,12 @@ class Agent:
         snapshot.end_copies()
         tracers.forget_this_thread()
 
-    def _connect(self, forked: bool) -> bytes:
-        self._channel = Channel(self._address)
-        return wire.encode((os.getpid(), forked))
-
     def _serve(self, forked: bool) -> None:
-        connect, answer_any = self._bound
-        answer = collector.put_off(connect, forked)
+        self._channel = Channel(self._address)
+        answer = wire.encode((os.getpid(), forked))
         while channel := self._channel:
             channel.send(answer)
-            message = channel.receive()
-            if message[0] == wire.ORDER:  # A trial's steps run meanwhile, and must collect as usual.
-                answer = answer_any(message)
-            elif message[0] == wire.SAMPLE:
-                answer = collector.briefly_off(answer_any, message)
-            else:
-                answer = collector.put_off(answer_any, message)
+            answer = self._answer(channel.receive())
 
     def _answer(self, message: bytes) -> bytes:
         request, arguments = message[0], wire.decode(message[1:])
@@ -136,6 +126,7 @@ class Agent:
 
 
 def _restart_in_child() -> None:
+    collector.note_fork()
     tracers.forget_all()
     adapters.note_fork()
     for agent in list(_agents):

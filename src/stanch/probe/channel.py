@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
+
+from stanch.probe import collector, native
 
 
 class DescriptorLostError(OSError):
@@ -26,19 +29,24 @@ if sys.platform == "win32":
             _winapi.WriteFile(self._handle, message)
 
         def receive(self) -> bytes:
-            return _winapi.ReadFile(self._handle, self._READ_BYTES)[0]
+            return collector.wait(partial(_winapi.ReadFile, self._handle, self._READ_BYTES))[0]
 
         def close(self) -> None:
             _winapi.CloseHandle(self._handle)
 
 else:
     import _socket
+    import ctypes
     import fcntl
     import resource
     from os import close, getpid, read, write  # Bound now: the program may patch or mock `os`.
 
     _HIGH_DESCRIPTOR = 1000
-    _from_bytes = int.from_bytes
+    _HEADER_BYTES = 4
+    _READ_BYTES = 4096
+    # These keep the GIL, which then changes hands once for a sample.
+    _fcntl = native.system("fcntl", ctypes.c_int, ctypes.c_int, ctypes.c_int)
+    _send = native.system("send", ctypes.c_ssize_t, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
 
     class Channel:
         """A Unix socket, on a number high enough that the program's own descriptors get their usual ones."""
@@ -52,35 +60,30 @@ else:
                 self._descriptor = fcntl.fcntl(connection.fileno(), fcntl.F_DUPFD_CLOEXEC, max(lowest, 3))
             finally:
                 connection.close()
-            self._owner = getpid()  # A mark that can be read back without making an object.
+            self._owner = getpid()  # A mark by which to know it again.
             fcntl.fcntl(self._descriptor, fcntl.F_SETOWN, self._owner)
 
         def _own(self) -> int:
             """A daemon closes every descriptor, and may then get this number for a file of its own."""
-            try:
-                if fcntl.fcntl(self._descriptor, fcntl.F_GETOWN) == self._owner:
-                    return self._descriptor
-            except OSError:
-                pass
-            raise DescriptorLostError
+            if _fcntl(self._descriptor, fcntl.F_GETOWN) != self._owner:
+                raise DescriptorLostError
+            return self._descriptor
 
-        def _read(self, size: int) -> bytes:
+        def send(self, message: bytes) -> None:
+            data = len(message).to_bytes(_HEADER_BYTES, "big") + message
+            sent = max(0, _send(self._own(), data, len(data), _socket.MSG_DONTWAIT))
+            while data := data[sent:]:
+                sent = collector.wait(partial(write, self._own(), data))
+
+        def receive(self) -> bytes:
+            """The supervisor sends nothing more until it has had its answer."""
             data = b""
-            while len(data) < size:
-                part = read(self._own(), size - len(data))
+            while len(data) < _HEADER_BYTES + int.from_bytes(data[:_HEADER_BYTES], "big"):
+                part = collector.wait(partial(read, self._own(), _READ_BYTES))
                 if not part:
                     raise ConnectionResetError
                 data += part
-            return data
-
-        def send(self, message: bytes) -> None:
-            rest = len(message).to_bytes(4, "big") + message
-            while rest:
-                written = write(self._own(), rest)
-                rest = rest[written:] if written < len(rest) else b""
-
-        def receive(self) -> bytes:
-            return self._read(_from_bytes(self._read(4), "big"))
+            return data[_HEADER_BYTES:]
 
         def close(self) -> None:
             try:

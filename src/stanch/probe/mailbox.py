@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from _queue import Empty, SimpleQueue
+from functools import partial
 from threading import main_thread
 
-from stanch.probe import frames
+from stanch.probe import collector, frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,6 @@ def deliver(
     if order:
         orders.put(order)
     try:
-        return answers.get(timeout=patience_seconds), ()
+        return collector.wait(partial(answers.get, True, patience_seconds)), ()
     except Empty:
         return None, frames.describe(frames.of_threads().get(main_thread().ident or 0))

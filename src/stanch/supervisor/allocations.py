@@ -74,7 +74,7 @@ def _frames(record: Any, libraries: Libraries, working_folder: str) -> tuple[Fra
         if file == UNKNOWN and not _LOOP.match(function):
             file = next(remaining, UNKNOWN)
         if entry in python:
-            frames += stacks.python_frames([(file, line, function)], working_folder)
+            frames += stacks.python_frames(((file, line, function),), working_folder)
         elif not _INTERPRETER.search(file) and not function.startswith("__Pyx_"):
             frames.append(Frame(_native_file(file, working_folder), line, _symbol(function), "native"))
         elif all(frame.owner == "interpreter" for frame in frames):

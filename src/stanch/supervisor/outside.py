@@ -14,6 +14,7 @@ from stanch.model import meters
 _MAPS_TIME_SHARE = 0.003  # Reading `smaps_rollup` walks every page table entry, so it is rationed.
 _FIRST_MAPS, _FIRST_MAPS_TIME_SHARE = 50, 0.1  # Enough of a forked worker's, soon enough, to show copy-on-write.
 _EXIT_SIGNAL_FIELD = 35  # Counted from the one after the name.
+_FIELDS = re.compile(rb"\n(RssAnon|RssShmem|VmSwap|Threads|Pss_Shmem|Anonymous|Private_Dirty):\s+(\d+)")
 _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
@@ -105,19 +106,19 @@ class Linux(Portable):
 
     def __init__(self, pid: int) -> None:
         super().__init__(pid)
-        self._folder = Path("/proc", str(pid))
+        self._folder = f"/proc/{pid}"
         self._maps_due, self._forked_maps_read = 0.0, 0
 
     def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
         values: dict[str, float] = {meters.CPU_SECONDS: self.cpu_seconds()}
-        status = _fields(self._folder / "status")
+        status = _fields(f"{self._folder}/status")
         if "RssAnon" not in status:
             raise psutil.ZombieProcess(self._process.pid)
         values[meters.RESIDENT_BYTES] = (status["RssAnon"] + status["VmSwap"]) * 1024
         values[meters.THREADS] = status["Threads"]
         try:
             # From Linux 6.2 the folder's size is the count.
-            values[meters.DESCRIPTORS] = (self._folder / "fd").stat().st_size or self._process.num_fds()
+            values[meters.DESCRIPTORS] = os.stat(f"{self._folder}/fd").st_size or self._process.num_fds()
             # A snapshot's copy shares every page, and would pass for a relative.
             is_due = time.monotonic() >= self._maps_due or (forked and not self._forked_maps_read)
             if (forked or status["RssShmem"]) and not is_copied and is_due:
@@ -128,7 +129,7 @@ class Linux(Portable):
 
     def _read_maps(self, forked: bool) -> dict[str, float]:
         start = time.thread_time()
-        maps = _fields(self._folder / "smaps_rollup")
+        maps = _fields(f"{self._folder}/smaps_rollup")
         self._forked_maps_read += forked
         share = _FIRST_MAPS_TIME_SHARE if forked and self._forked_maps_read < _FIRST_MAPS else _MAPS_TIME_SHARE
         self._maps_due = time.monotonic() + (time.thread_time() - start) / share
@@ -146,7 +147,7 @@ class Linux(Portable):
     def descriptor_kinds(self) -> Counter[str]:
         """Count the descriptors by kind. File names may be the user's data, and are left out."""
         kinds: Counter[str] = Counter()
-        for link in self._folder.glob("fd/*"):
+        for link in Path(self._folder).glob("fd/*"):
             try:
                 kinds[_kind(os.readlink(link))] += 1
             except OSError:
@@ -162,6 +163,6 @@ def _kind(target: str) -> str:
     return "file" if target.startswith("/") else target.partition(":")[0]
 
 
-def _fields(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in path.read_bytes().splitlines())
-    return {row[0][:-1].decode(): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+def _fields(path: str) -> dict[str, int]:
+    with open(path, "rb", buffering=0) as file:
+        return {name.decode(): int(value) for name, value in _FIELDS.findall(file.readall())}

@@ -10,6 +10,7 @@ from stanch.model.records import Frame
 RawFrame = tuple[str, int, str]
 
 _MOST_FRAMES = 60
+_STACKS_REMEMBERED = 64  # A loop is seen at the same few places again and again.
 
 
 @lru_cache(maxsize=4096)
@@ -18,7 +19,8 @@ def python_frame(raw: RawFrame, working_folder: str) -> Frame:
     return Frame(paths.shorten(file, working_folder), line, function, "library" if paths.is_library(file) else "user")
 
 
-def python_frames(stack: Iterable[RawFrame], working_folder: str) -> tuple[Frame, ...]:
+@lru_cache(maxsize=_STACKS_REMEMBERED)
+def python_frames(stack: tuple[RawFrame, ...], working_folder: str) -> tuple[Frame, ...]:
     return abridge([python_frame(raw, working_folder) for raw in stack if not paths.is_own(raw[0])])
 
 
@@ -31,6 +33,7 @@ def abridge(frames: list[Frame]) -> tuple[Frame, ...]:
     )
 
 
+@lru_cache(maxsize=_STACKS_REMEMBERED)
 def as_meters(main_stack: tuple[Frame, ...]) -> dict[str, float]:
     values: dict[str, float] = {
         meters.POSITION: _checksum(frame for frame in main_stack if frame.owner == "user"),

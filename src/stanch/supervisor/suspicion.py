@@ -1,6 +1,7 @@
 """Notice, sample by sample, that something may be growing. The analysis decides whether it is."""
 
 from collections import deque
+from functools import cache
 
 from stanch.model import meters
 from stanch.model.records import Sample
@@ -24,6 +25,11 @@ _IMPORTS_SETTLED_SECONDS = 0.2
 _LONGEST_IMPORT_SECONDS = 3.0
 _FEWEST_RISES = 3
 _TOOTH_BYTES = 1_000_000
+
+
+@cache
+def _notable(meter: str) -> float | None:
+    return _NOTABLE.get(meter) or _NOTABLE.get(meter.partition(":")[0] + ":")
 
 
 class _Floor:
@@ -80,9 +86,10 @@ class Suspicion:
         self._modules = modules
         self._collected = sample.meters.get(meters.COLLECTED_OBJECTS, self._collected)
         for name, value in sample.meters.items():
-            if notable := _NOTABLE.get(name) or _NOTABLE.get(name.partition(":")[0] + ":"):
-                notable /= self._sensitivity if name in _EXACT_BETWEEN_STEPS else 1
-                self._floors.setdefault(name, _Floor(notable)).add(sample.seconds, value)
+            if name not in self._floors and (notable := _notable(name)):
+                self._floors[name] = _Floor(notable / self._sensitivity if name in _EXACT_BETWEEN_STEPS else notable)
+            if name in self._floors:
+                self._floors[name].add(sample.seconds, value)
 
     def restart(self) -> None:
         """Forget the levels so far, which something other than the program's work has moved."""

@@ -21,7 +21,8 @@ from stanch.supervisor.investigator import Depth
 from stanch.supervisor.limits import Limit
 from stanch.supervisor.watcher import Watcher
 
-_ROUND_SECONDS = 0.5
+_ROUND_SECONDS, _LONGEST_ROUND_SECONDS, _ROUNDS_PER_AGE = 0.5, 2.0, 20
+_SEARCH_TIME_SHARE = 0.001  # Finding a tree's processes means reading of all those on the machine.
 _STOPPING_SECONDS = 3.0
 _MOST_PROCESSES = 256
 BOOT_FOLDER = Path(stanch.probe.__file__).with_name("boot")
@@ -147,15 +148,20 @@ class Supervisor:
     def _keep_up(self) -> None:
         """Save the recording, and find the processes that have no probe to announce them."""
         candidates: set[int] = set()
-        newest_pid = None
+        newest_pid, search_due = None, 0.0
         while True:
             self.headroom_bytes = self._limit.headroom_bytes()
-            if self._stopping.wait(_ROUND_SECONDS):
+            aged = self.now() / _ROUNDS_PER_AGE if self.trial is None else 0.0  # A trial's guard needs the headroom.
+            if self._stopping.wait(min(max(aged, _ROUND_SECONDS), _LONGEST_ROUND_SECONDS)):
                 return
             self.writer.commit()
+            if self.now() < search_due:
+                continue
             earlier_pid, newest_pid = newest_pid, _newest_pid()
             if newest_pid is None or newest_pid != earlier_pid or candidates:
+                start = time.thread_time()
                 found = self._descendants() - self._watchers.keys()
+                search_due = self.now() + min((time.thread_time() - start) / _SEARCH_TIME_SHARE, self.now() / 4)
                 for pid in found & candidates:  # Only one that has outlived a round.
                     self._watch(pid)
                 candidates = found - candidates

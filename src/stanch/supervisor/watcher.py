@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _FIRST_TICK_SECONDS = 0.04
 _LONGEST_TICK_SECONDS = 1.0
 _TICKS_PER_AGE = 150  # A run that has lasted longer needs samples less often.
+_CALM_TICKS_PER_AGE = 50
 _COPY_ON_WRITE_SECONDS = 2.0
 _LATE_ANSWER_SECONDS = 0.2
 _DEVICE_SAMPLE_SECONDS = 0.5  # A program that runs out of device memory waits only briefly for its snapshot.
@@ -138,13 +139,19 @@ class Watcher:
             self._identify()
             while True:
                 self._tick()
-                tick = min(max((self.now() - started) / _TICKS_PER_AGE, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
-                if self._stopping.wait(_FIRST_TICK_SECONDS if self.investigator.windows.is_open else tick):
+                if self._stopping.wait(self._tick_seconds(self.now() - started)):
                     break
         except (psutil.Error, OSError):
             pass  # The process has ended.
         finally:
             self.finish()
+
+    def _tick_seconds(self, age_seconds: float) -> float:
+        if self.investigator.windows.is_open:
+            return _FIRST_TICK_SECONDS
+        is_calm = age_seconds >= _YOUNG_SECONDS and not self.investigator.is_interested(self.now())
+        seconds = age_seconds / (_CALM_TICKS_PER_AGE if is_calm else _TICKS_PER_AGE)
+        return min(max(seconds, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
 
     def _tick(self) -> None:
         try:

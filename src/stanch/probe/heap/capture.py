@@ -7,6 +7,7 @@ import threading
 
 from stanch.probe import adapters
 from stanch.probe.heap import containers, weight
+from stanch.probe.heap.crowd import MOST_OPENED, Crowd
 from stanch.probe.heap.forest import Forest
 from stanch.probe.heap.kinds import Kinds
 from stanch.probe.heap.labels import Labeller
@@ -18,13 +19,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SMALLEST_BYTES = 8192  # Lighter paths stay in their parent's total.
-# Light objects can stand for threads, descriptors or native memory: keep crowds, and all near the user's code.
-_CROWD = 8
+# Light objects can stand for threads, descriptors or native memory: keep the many, and all near the user's code.
+_MANY = 8
 _SMALLEST_NEAR_BYTES = 300
 _NEAR_DEPTH = 5
 _DEEPEST = 24
 _MOST_NODES = 60_000
-_MOST_OPENED = 1000  # Of a larger crowd, only so many members are looked into, and the figures below it are scaled.
 
 
 def capture(kept: list[object]) -> tuple[list[tuple[object, ...]], dict[str, int]]:
@@ -41,7 +41,7 @@ def capture(kept: list[object]) -> tuple[list[tuple[object, ...]], dict[str, int
     walk_from_roots(forest, tracked)
     walk_orphans(forest, tracked)
     forest.sum_up()
-    return _rows(forest, Labeller(forest, tracked)), _count_threads(forest)
+    return _rows(forest, Labeller(forest)), _count_threads(forest)
 
 
 def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
@@ -50,13 +50,17 @@ def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
         (-1, name, root, members, 1.0, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()
     ]
     for parent, label, root, members, scale, depth, is_users in waiting:
-        total = sum(map(forest.weights.__getitem__, members))
+        total = forest.weight(members)
+        count = len(members)
+        while type(last := forest.objects[members[-1]]) is Crowd:
+            count += len(last.members) - 1
+            members.pop()
         is_near = is_users and depth <= _NEAR_DEPTH
-        least = _SMALLEST_NEAR_BYTES if is_near or len(members) >= _CROWD else _SMALLEST_BYTES
+        least = _SMALLEST_NEAR_BYTES if is_near or count >= _MANY else _SMALLEST_BYTES
         if weight.host_bytes(total) * scale < least and not weight.device_bytes(total):
             continue
-        opened = members[:: 1 + len(members) // _MOST_OPENED]
-        opened_scale = scale * len(members) / len(opened)
+        opened = members[:: 1 + len(members) // MOST_OPENED]
+        opened_scale = scale * count / len(opened)
         first = forest.objects[members[0]]
         kind = forest.kinds.of(first)
         items = sum([containers.items(forest.objects[member], kind) for member in opened]) if root != "garbage" else 0
@@ -74,7 +78,7 @@ def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
                 label,
                 kind.name,
                 root,
-                round(len(members) * scale),
+                round(count * scale),
                 id(first),
                 *sizes,
                 *limits,
@@ -95,8 +99,7 @@ def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
 def _has_heavy_child(forest: Forest, number: int, is_root: bool) -> bool:
     if forest.kinds.of(forest.objects[number]).container and not is_root:
         return True  # Its entries count together.
-    children = forest.children(number)
-    weights = forest.weights[children.start : children.stop]
+    weights = forest.child_weights(number)
     return max(map(weight.host_bytes, weights), default=0) >= _SMALLEST_BYTES or weight.device_bytes(sum(weights)) > 0
 
 

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from array import array
 from itertools import compress
-from operator import ne
+from operator import eq, ne
+from sys import getrefcount
+
+from stanch.probe.heap import crowd
+from stanch.probe.heap.crowd import Crowd, Crowds
+from stanch.probe.heap.weight import ONE_OBJECT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,6 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from stanch.probe.heap.kinds import Kinds
+
+    Way = tuple[Callable[[Any], int] | None, int, Callable[[Any], list[object]] | None]
 
 
 class Forest:
@@ -21,12 +28,14 @@ class Forest:
         self.kinds = kinds
         self.objects: list[object] = []
         self.seen: set[int] = set()
+        """The addresses of the objects that are not to be added when they are met."""
+        self.crowds = Crowds(kinds, self.seen)
         self.roots: dict[tuple[str, str], list[int]] = {}
         """The numbers of the objects in each root, by the root's kind and name."""
-        self.weights: list[int] = []
+        self._weights: list[int] = []
         self._starts = array("L")
         self._ends = array("L")
-        self._ways: dict[int, tuple[Callable[[Any], int], int, Callable[[Any], list[object]] | None]] = {}
+        self._ways: dict[int, Way] = {id(Crowd): (Crowd.weight, 0, Crowd.references)}
 
     def add_root(self, kind: str, name: str, thing: object) -> None:
         self.roots.setdefault((kind, name), []).append(len(self.objects))
@@ -37,9 +46,9 @@ class Forest:
         return range(self._starts[number], self._ends[number])
 
     def grow(self, levels: int = -1) -> None:
-        # The hot loop: it runs once for each object and each reference in the heap.
-        objects, seen, ways, weights, ends = self.objects, self.seen, self._ways, self.weights, self._ends
-        first, count = len(ends), len(objects)
+        # The hot loop: it runs once for each object and each reference outside the crowds.
+        objects, seen, ways, weights, ends = self.objects, self.seen, self._ways, self._weights, self._ends
+        first, count, least_crowd = len(ends), len(objects), crowd.LEAST
         if first == count:
             return
         self._starts.append(count)
@@ -47,26 +56,46 @@ class Forest:
             levels -= 1
             for thing in objects[len(ends) :]:
                 try:
-                    size, base, references = ways[id(type(thing))]
+                    size, weight, references = ways[id(type(thing))]
                 except KeyError:
                     kind = self.kinds.of(thing)
-                    size, base, references = ways[id(kind.cls)] = kind.size, kind.base_weight, kind.references
+                    size, weight, references = ways[id(kind.cls)] = kind.size, kind.fixed_bytes, kind.references
                 try:
-                    weight = base + size(thing)
+                    if size:
+                        weight += size(thing)
                     if references:
-                        for target in references(thing):
+                        targets = references(thing)
+                        if len(targets) >= least_crowd:
+                            objects += self.crowds.gather(targets, type(thing) is not Crowd)
+                        for target in targets:
                             if id(target) not in seen:
                                 seen.add(id(target))
                                 objects.append(target)
-                                count += 1
+                        count = len(objects)
                 except Exception:
-                    weight = base  # An object that is half built, or a library unlike its adapter.
+                    count = len(objects)  # An object that is half built, or a library unlike its adapter.
                 weights.append(weight)
                 ends.append(count)
         self._starts += ends[first:-1]
 
+    def unreached(self, tracked: list[object]) -> list[object]:
+        """Those that were reached are the ones whose reference count rises when the forest's lists are copied."""
+        before = list(map(getrefcount, tracked))
+        copies = [self.objects[:], *[many.members[:] for many in self.crowds if many.kind.has_gc]]
+        is_unmoved = list(map(eq, before, map(getrefcount, tracked)))
+        del copies
+        return [thing for thing in compress(tracked, is_unmoved) if id(thing) not in self.seen]
+
     def sum_up(self) -> None:
         """Add to each object's weight that of everything below it."""
-        weights, starts, ends = self.weights, self._starts, self._ends
+        weights, starts, ends = self._weights, self._starts, self._ends
         for number in compress(reversed(range(len(weights))), map(ne, reversed(starts), reversed(ends))):
-            weights[number] = sum(weights[starts[number] : ends[number]], weights[number])
+            start, end = starts[number], ends[number]
+            weights[number] = sum(weights[start:end], weights[number]) + (end - start) * ONE_OBJECT
+
+    def weight(self, numbers: list[int]) -> int:
+        """An object is only counted by its parent, so that a leaf's weight is a small integer."""
+        return sum(map(self._weights.__getitem__, numbers)) + len(numbers) * ONE_OBJECT
+
+    def child_weights(self, number: int) -> list[int]:
+        return self._weights[self._starts[number] : self._ends[number]]

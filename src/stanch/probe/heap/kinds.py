@@ -6,21 +6,22 @@ import ctypes
 import gc
 import sys
 from _collections import deque  # type: ignore[import-not-found]
+from itertools import compress, repeat
+from operator import is_
 from types import GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType
 
 from stanch.probe import native
-from stanch.probe.heap import weight
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     from stanch.probe.adapters.inspector import Inspector
 
-mro_of, namespace_of, _qualname_of, _flags_of, _basic_size_of, _dict_offset_of = (
+mro_of, namespace_of, _qualname_of, _flags_of, _basic_size_of, _item_size_of, _dict_offset_of = (
     vars(type)[name].__get__
-    for name in ("__mro__", "__dict__", "__qualname__", "__flags__", "__basicsize__", "__dictoffset__")
+    for name in ("__mro__", "__dict__", "__qualname__", "__flags__", "__basicsize__", "__itemsize__", "__dictoffset__")
 )
 _module_of = vars(type)["__module__"].__get__
 _generic_dict = native.interpreter("PyObject_GenericGetDict", ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)
@@ -46,6 +47,10 @@ def is_class(thing: object) -> bool:
     return bool(_flags_of(type(thing)) & _IS_METACLASS)
 
 
+def of_type(cls: type, things: list[Any]) -> Iterator[Any]:
+    return compress(things, map(is_, map(type, things), repeat(cls)))
+
+
 def module_name(cls: type) -> str:
     try:
         name = _module_of(cls)
@@ -69,18 +74,21 @@ class Kind:
         self._bases = mro_of(cls) or ()  # An extension's class has none until it is first used.
         self._base_addresses = set(map(id, self._bases))
         self.container: Any = next((base for base in _CONTAINERS if self.extends(base)), None)
-        has_gc = bool(_flags_of(cls) & _HAS_GC)
-        self.base_weight = weight.ONE_OBJECT + _GC_HEADER_BYTES * has_gc
+        self.has_gc = bool(_flags_of(cls) & _HAS_GC)
+        self.fixed_bytes = _GC_HEADER_BYTES if self.has_gc else 0
         inspector = next((inspector for inspector in inspectors if self.extends(inspector.base)), None)
-        self.size: Callable[[Any], int] = inspector.size if inspector else self._sizer()
+        self.size: Callable[[Any], int] | None = inspector.size if inspector else self._sizer()
+        """An instance's bytes beyond the fixed ones."""
+        if self.size is object.__sizeof__ and not _item_size_of(cls):
+            self.size, self.fixed_bytes = None, self.fixed_bytes + _basic_size_of(cls)
         self.hidden = inspector.hidden if inspector else None
         self.describe = inspector.describe if inspector else None
-        self.references: Callable[[Any], list[object]] | None = gc.get_referents if has_gc else None
+        self.references: Callable[[Any], list[object]] | None = gc.get_referents if self.has_gc else None
         if self.container is dict:
             self.references = _dict_references
         elif hidden := self.hidden:
             self.references = lambda thing: gc.get_referents(thing) + [target for _, target in hidden(thing)]
-        self._has_dict = bool(_dict_offset_of(cls)) and not _flags_of(cls) & _IS_METACLASS
+        self._is_metaclass, self._has_dict = bool(_flags_of(cls) & _IS_METACLASS), bool(_dict_offset_of(cls))
         self._readers: list[tuple[str, Callable[[Any], int]]] | None = None
 
     def extends(self, base: type) -> bool:
@@ -95,7 +103,7 @@ class Kind:
 
     def attributes(self, thing: Any) -> dict[Any, Any] | None:
         """Return an instance's or a class's own namespace."""
-        if is_class(thing):
+        if self._is_metaclass:
             return gc.get_referents(namespace_of(thing))[0] if mro_of(thing) else None
         return _generic_dict(id(thing), None) if self._has_dict else None
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import gc
-from itertools import chain, compress, repeat
-from operator import is_
-from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType
+from itertools import chain
+from operator import attrgetter
+from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, FunctionType, GeneratorType
 
 from stanch.probe import frames
+from stanch.probe.heap.crowd import Crowd
+from stanch.probe.heap.kinds import of_type
 from stanch.probe.heap.roots import locals_of
 
 TYPE_CHECKING = False
@@ -17,42 +18,44 @@ if TYPE_CHECKING:
     from stanch.probe.heap.forest import Forest
     from stanch.probe.heap.kinds import Kind
 
+    Groups = dict[tuple[str, int], list[int]]
+
 ANY_ITEM = "[*]"
 _MOST_NAMED_KEYS = 64  # A larger dict is a table of data, even where a key happens to match a constant.
-_MOST_TYPES = 64
 _LONGEST_KEY = 60
 _FRAME_FIELDS = {id(GeneratorType): "gi_frame", id(CoroutineType): "cr_frame", id(AsyncGeneratorType): "ag_frame"}
 
 
 def _words_in_code(objects: list[object]) -> set[str]:
     """Return every name and string constant of the loaded functions and the running code."""
-    functions: list[Any] = list(compress(objects, map(is_, map(type, objects), repeat(FunctionType))))
-    codes = [function.__code__ for function in functions]
+    codes = list(of_type(CodeType, objects))
     codes += [frame.f_code for innermost in frames.of_threads().values() for frame in frames.chain(innermost)]
-    words = set(chain.from_iterable([code.co_names for code in codes]))
-    constants = list(chain.from_iterable([code.co_consts for code in codes]))
-    constants += chain.from_iterable([constant for constant in constants if type(constant) is tuple])
-    words.update([constant for constant in constants if type(constant) is str])
-    return words
+    constants = list(chain.from_iterable(map(attrgetter("co_consts"), codes)))
+    constants += chain.from_iterable(list(of_type(tuple, constants)))
+    return set(chain(of_type(str, constants), *map(attrgetter("co_names"), codes)))
 
 
 class Labeller:
-    def __init__(self, forest: Forest, tracked: list[object]) -> None:
+    def __init__(self, forest: Forest) -> None:
         self._forest = forest
-        self._words = _words_in_code(tracked if not gc.get_freeze_count() else forest.objects)
+        self._words = _words_in_code(forest.objects)
 
-    def groups(self, members: list[int], root: str) -> dict[tuple[str, int], list[int]]:
-        """Group the members' children by label and type."""
-        groups: dict[tuple[str, int], list[int]] = {}
+    def groups(self, members: list[int], root: str) -> Groups:
+        """Group the members' children by label and type. A group's crowds come last in it."""
+        groups: Groups = {}
         for member in members:
-            if self._forest.children(member):
-                self._add_children(member, root, groups)
+            if children := self._forest.children(member):
+                self._add_children(member, children, root, groups)
+        for label, address in [key for key in groups if key[1] == id(Crowd)]:
+            for number in groups.pop((label, address)):
+                many: Any = self._forest.objects[number]
+                groups.get((label, id(many.kind.cls)), []).append(number)
         return groups
 
-    def _add_children(self, number: int, root: str, groups: dict[tuple[str, int], list[int]]) -> None:
+    def _add_children(self, number: int, children: range, root: str, groups: Groups) -> None:
         """An instance's `__dict__` and a function's closure are looked through."""
         forest = self._forest
-        thing, children = forest.objects[number], forest.children(number)
+        thing = forest.objects[number]
         kind = forest.kinds.of(thing)
         if root not in ("", "native", "garbage") and type(thing) is dict:
             names, inner, default = self._variables(thing, " → " if root.endswith("frame") else "."), None, ""
@@ -60,11 +63,6 @@ class Labeller:
             attributes = kind.attributes(thing)
             names, default = self._names(thing, kind, attributes), ANY_ITEM if kind.container else ""
             inner = thing.__closure__ or attributes if type(thing) is FunctionType else attributes
-        if not names and inner is None:  # A plain container, perhaps of millions.
-            types = list(map(id, map(type, forest.objects[children.start : children.stop])))
-            for address in list(dict.fromkeys(types))[:_MOST_TYPES]:
-                groups.setdefault((default, address), []).extend(compress(children, map(address.__eq__, types)))
-            return
         waiting = list(children)
         for child in waiting:
             target = forest.objects[child]

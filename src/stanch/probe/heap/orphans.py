@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import gc
 import sys
-from itertools import compress
-from operator import not_
 from types import FunctionType
 
 from stanch.probe.heap import kinds
@@ -24,7 +22,7 @@ _PLUMBING = frozenset(
 def walk_orphans(forest: Forest, tracked: list[object]) -> None:
     """`tracked` must hold the probe's only reference to each object that the forest has not seen."""
     tracked.append([])  # A yardstick, to which only `tracked` refers.
-    orphans = list(compress(tracked, map(not_, map(forest.seen.__contains__, map(id, tracked)))))
+    orphans = forest.unreached(tracked)
     outside = dict(zip(map(id, orphans), map(sys.getrefcount, orphans), strict=True))
     yardstick = outside[id(orphans[-1])]
     for address in map(id, gc.get_referents(*orphans)):

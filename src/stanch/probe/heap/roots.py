@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import sys
-from itertools import compress, repeat
-from operator import is_
 from threading import main_thread
 from types import CoroutineType, ModuleType
 
@@ -71,8 +69,7 @@ def walk_from_roots(forest: Forest, tracked: list[object]) -> None:
 def _lone_coroutines(tracked: list[object]) -> list[FrameType]:
     """Return the frames of the user's coroutine functions that have one call under way, such as `main`."""
     calls: dict[int, list[Any]] = {}
-    coroutines: Iterator[Any] = compress(tracked, map(is_, map(type, tracked), repeat(CoroutineType)))
-    for coroutine in coroutines:
+    for coroutine in kinds.of_type(CoroutineType, tracked):
         calls.setdefault(id(coroutine.cr_code), []).append(coroutine)
     lone = [
         first for first, *others in calls.values() if not others and not paths.is_library(first.cr_code.co_filename)
