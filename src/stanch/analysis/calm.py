@@ -4,11 +4,12 @@ from stanch import knowledge
 from stanch.analysis import growth
 from stanch.analysis.case import Case
 from stanch.analysis.curves import LEAST_RESIDENT_BYTES
+from stanch.analysis.expressions import NATIVE_CODE
 from stanch.analysis.garbage import HOLDER as GARBAGE_HOLDER
-from stanch.analysis.holders import NATIVE_CODE
 from stanch.model import meters
 from stanch.model.diagnosis import Finding
 
+MALLOC = "glibc's malloc"
 LEAST_BOUNDED_BYTES = 4_000_000
 _LEAST_GARBAGE_BYTES = 1_500_000
 _EXPLAINED_SHARE = 0.25
@@ -108,7 +109,7 @@ def _kept(case: Case) -> Finding | None:
         return None
     pool = next(filter(None, (knowledge.about("pool", name) for name in curves.pools())), None)
     if case.free_explains:
-        holder, held, speed = "glibc's malloc", "free heap that is not returned to the system", curves.free.speed
+        holder, held, speed = MALLOC, "free heap that is not returned to the system", curves.free.speed
         notes: tuple[str, ...] = ("malloc_trim(0) returns it. MALLOC_ARENA_MAX and MALLOC_MMAP_THRESHOLD_ limit it.",)
         return case.finding(
             "allocator", "native", speed or None, None, holder=holder, held=held, bytes_gained=kept, notes=notes

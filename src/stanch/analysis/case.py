@@ -107,11 +107,8 @@ class Case:
     def live_gain_bytes(self) -> float:
         curves = self.curves
         if curves.native.level is None:
-            return max(
-                curves.resident.gain * (curves.resident.shape != "flat"), curves.blocks.gain * meters.BYTES_PER_BLOCK
-            )
-        gains = (curves.native, 1), (curves.blocks, meters.BYTES_PER_BLOCK), (curves.shared, 1)
-        return sum(curve.gain * unit for curve, unit in gains if curve.shape != "flat")
+            return max(curves.resident.clear_gain, curves.blocks.gain * meters.BYTES_PER_BLOCK)
+        return curves.native.clear_gain + curves.blocks.clear_gain * meters.BYTES_PER_BLOCK + curves.shared.clear_gain
 
     def sites(self, kind: str, prefer_last: bool = True) -> list[Site]:
         traces = self.history.stacks

@@ -71,10 +71,8 @@ def _memory(history: History, shown: Sequence[Sample], diagnosis: Diagnosis) -> 
     ]
     collections = [when for (_, before), (when, after) in pairwise(counted) if after > before]
     collections = collections[:: 1 + len(collections) // _MOST_COLLECTIONS]
-    is_leaking = any(f.kind in ALARMS and history.process.pid in f.pids for f in diagnosis.findings) and can_judge(
-        history
-    )
-    curves = Case(history).curves if is_leaking else None
+    is_leaking = any(f.kind in ALARMS and history.process.pid in f.pids for f in diagnosis.findings)
+    curves = Case(history).curves if is_leaking and can_judge(history) else None
     curve = curves and next((c for c in (curves.resident, curves.native) if c.speed and c.level), None)
     if not curves or not curve or curve.level is None:
         return Chart("Memory", True, tuple(seconds), _lines(shown, _MEMORY), tuple(collections))

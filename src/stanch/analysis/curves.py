@@ -71,7 +71,7 @@ class Curves:
         self._common_places = [place for place, _ in places.most_common(_MOST_PLACES)]
 
         # The last argument is the most that a trace or a walk in place leaves behind on that meter.
-        self.native = self._judge(_native_bytes, LEAST_NATIVE_BYTES / quieter, 3e6)
+        self.native = self._judge(meters.native_bytes, LEAST_NATIVE_BYTES / quieter, 3e6)
         self.blocks = self._judge(lambda m: m.get(meters.PYTHON_BLOCKS), LEAST_BLOCKS / quieter, 50_000)
         least_resident = LEAST_RESIDENT_BYTES if self.native.level else LEAST_RESIDENT_ALONE_BYTES
         self.free = self._judge(lambda m: m.get(meters.MALLOC_FREE_BYTES), LEAST_RESIDENT_BYTES, 8e6)
@@ -215,12 +215,6 @@ def _per_second(trend: Trend, points: list[Point], by_time: list[Point]) -> tupl
 def _gained(samples: Sequence[Sample], meter: str) -> float | None:
     values = [sample.meters[meter] for sample in samples if meter in sample.meters]
     return values[-1] - values[0] if values else None
-
-
-def _native_bytes(values: Meters) -> float | None:
-    if meters.MALLOC_USED_BYTES not in values:
-        return None
-    return values[meters.MALLOC_USED_BYTES] + (meters.total(values, meters.POOL_PREFIX) or 0)
 
 
 def _copied_bytes(values: Meters) -> float | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from stanch.analysis import garbage, holders
 from stanch.analysis.case import Case
 from stanch.analysis.curves import LEAST_DEVICE_BYTES, LEAST_DRIVER_BYTES, Curve
+from stanch.analysis.expressions import NATIVE_CODE
 from stanch.analysis.growth import held_by
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
@@ -63,9 +64,8 @@ def _live(case: Case) -> list[Finding]:
         if is_the_rise or not rate:
             return findings
     if rate:
-        telling = [h for h in found if h.still_growing and h.bytes_per_second >= _TELLING_SHARE * rate.value][
-            :_MOST_HOLDERS
-        ]
+        least = _TELLING_SHARE * rate.value
+        telling = [h for h in found if h.still_growing and h.bytes_per_second >= least][:_MOST_HOLDERS]
         visible = sum(holder.bytes_per_second for holder in telling)
         for rank, holder in enumerate(telling):
             share: Rate = rate.scaled(holder.bytes_per_second / visible)
@@ -73,7 +73,7 @@ def _live(case: Case) -> list[Finding]:
                 replace(held_by(case, holder, share, None if rank else site, _free_bytes(case)), layer="device")
             )
         if not telling:
-            unowned = holders.NATIVE_CODE if len(snapshots) >= 2 else None
+            unowned = NATIVE_CODE if len(snapshots) >= 2 else None
             findings.append(case.finding("leak", "device", rate, site, holder=unowned, held="device tensors"))
     elif curve.shape in _GROWN and curve.gain >= _LEAST_BOUNDED_BYTES:
         names = (
@@ -91,7 +91,7 @@ def _outside(case: Case, curve: Curve) -> Finding:
         "device",
         curve.per_second if curve.rises else None,
         next(iter(case.sites("running")), None),
-        holder=holders.NATIVE_CODE,
+        holder=NATIVE_CODE,
         held="device memory outside any framework, such as ONNX Runtime's or a raw cudaMalloc",
         bytes_gained=curve.gain,
         level_bytes=None if curve.rises else curve.gain,

@@ -16,11 +16,12 @@ _SIDE_CONDITIONS: dict[Condition, str] = {
 
 def diagnose(recording: Recording) -> Diagnosis:
     """Diagnose any recording, with trials or without."""
-    if not recording.run.trials:
-        return verdict.diagnose(recording)
-    trials = Trials(recording)
+    return compare(Trials(recording)) if recording.run.trials else verdict.diagnose(recording)
+
+
+def compare(trials: Trials) -> Diagnosis:
     diagnosis = trials.main
-    if untried := recording.run.untried:
+    if untried := trials.recording.run.untried:
         note = f"Left out to save time: {'; '.join(untried)}. A higher --max-seconds leaves time for more."
         diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, note))
     for condition, explanation in _SIDE_CONDITIONS.items():
@@ -42,7 +43,7 @@ def diagnose(recording: Recording) -> Diagnosis:
         diagnosis = replace(diagnosis, advice=diagnosis.advice or remedies.containment(trials))
     if yardstick := trials.trigger_yardstick():
         others = trials.samples("repeats"), trials.samples("old-shapes")
-        trigger, detail = triggers.find(*yardstick, *others, recording.run.trials[0].distinct_shapes)
+        trigger, detail = triggers.find(*yardstick, *others, trials.all[0].distinct_shapes)
         diagnosis = replace(diagnosis, trigger=trigger, trigger_detail=detail)
     return diagnosis
 

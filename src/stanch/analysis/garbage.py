@@ -32,9 +32,10 @@ def find(snapshots: Sequence[Snapshot]) -> Garbage | None:
         return None
     peak, trough = sizes.index(max(sizes)), sizes.index(min(sizes))
     cycles: Counter[str] = Counter()
-    for sign, index in ((1, peak), (-1, trough))[: 1 + (peak != trough)]:
-        for node in roots[index]:
-            cycles[node.label] += sign * node.total_bytes
+    for node in roots[peak]:
+        cycles[node.label] += node.total_bytes
+    for node in roots[trough] if trough != peak else ():
+        cycles[node.label] -= node.total_bytes
     ranked = cycles.most_common(_MOST_CYCLES)
     names = [name for name, size in ranked if size >= _TELLING_SHARE * ranked[0][1]]
     seconds = snapshots[-1].seconds - snapshots[trough].seconds

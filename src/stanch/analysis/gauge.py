@@ -33,15 +33,13 @@ class Gauge(Enum):
         if self is Gauge.DEVICE:
             return meters.total(values, meters.DEVICE_LIVE_PREFIX)
         if self is Gauge.DEVICE_RESERVED:
-            return meters.total(values, meters.DEVICE_PROCESS_PREFIX) or meters.total(
-                values, meters.DEVICE_RESERVED_PREFIX
-            )
+            whole = meters.total(values, meters.DEVICE_PROCESS_PREFIX)
+            return whole or meters.total(values, meters.DEVICE_RESERVED_PREFIX)
         if self is not Gauge.LIVE:
             return values.get(self.value)
-        if meters.MALLOC_USED_BYTES not in values:
+        if (native := meters.native_bytes(values)) is None:
             return values.get(meters.RESIDENT_BYTES)
-        blocks = values.get(meters.PYTHON_BLOCKS, 0) * _TYPICAL_BLOCK_BYTES
-        return values[meters.MALLOC_USED_BYTES] + (meters.total(values, meters.POOL_PREFIX) or 0) + blocks
+        return native + values.get(meters.PYTHON_BLOCKS, 0) * _TYPICAL_BLOCK_BYTES
 
     def series(self, samples: Sequence[Sample], from_start: bool = True) -> list[tuple[float, float]]:
         points = [

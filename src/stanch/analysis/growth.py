@@ -5,7 +5,8 @@ from dataclasses import replace
 from stanch import knowledge
 from stanch.analysis.case import Case
 from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, QUIETER_BETWEEN_STEPS
-from stanch.analysis.holders import NATIVE_CODE, Holder
+from stanch.analysis.expressions import NATIVE_CODE
+from stanch.analysis.holders import Holder
 from stanch.analysis.sites import Site
 from stanch.model import meters
 from stanch.model.diagnosis import Finding, Verdict
@@ -23,12 +24,10 @@ _WORK_TYPES = ("Task", "Future", "coroutine", "_WorkItem")
 def find(case: Case, piles: list[Finding]) -> list[Finding]:
     """`piles` are the findings of threads and descriptors, which may be the same cause."""
     rate = case.live_rate
-    if rate is None or rate.value <= 0:
-        return []
-    if is_garbage(case):
+    if rate is None or rate.value <= 0 or is_garbage(case):
         return []
     growing = [holder for holder in case.holders if holder.still_growing]
-    telling = [holder for holder in growing if _share(case, holder, rate) >= _TELLING_SHARE][:_MOST_HOLDERS]
+    telling = [holder for holder in growing if holder.bytes_per_second >= _TELLING_SHARE * rate.value][:_MOST_HOLDERS]
     visible = sum(holder.bytes_per_second for holder in telling)
     if piles:
         # Threads and descriptors carry memory with them. Only plain data beside them is a cause of its own.
@@ -77,10 +76,6 @@ def _is_faint(case: Case) -> bool:
     least_native = 2 * LEAST_NATIVE_BYTES / QUIETER_BETWEEN_STEPS
     is_clear = (curves.native.rises and curves.native.gain >= least_native) or curves.resident.rises
     return curves.is_between_steps and not is_clear and not (curves.blocks.rises and curves.blocks.gain >= LEAST_BLOCKS)
-
-
-def _share(case: Case, holder: Holder, rate: Rate) -> float:
-    return holder.bytes_per_second / rate.value
 
 
 def _has_unseen_objects(case: Case, growing: list[Holder]) -> bool:
@@ -152,7 +147,7 @@ def _unowned(case: Case, rate: Rate) -> Finding:
         held = f"{type_name or 'Python'} objects"
         if has_looked:
             notes = ("No Python object refers to these: an extension has most likely left a reference count too high.",)
-    elif curves.native.level is None and not has_looked:
+    elif not has_looked and not is_traced and not curves.shared.speed:
         held = None
     elif curves.shared.speed > curves.native.speed:
         held = "shared memory"

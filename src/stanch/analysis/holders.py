@@ -1,24 +1,22 @@
-"""Compare snapshots path by path, and find where the bytes pile up."""
+"""Find the paths at which the bytes pile up."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from statistics import median_low
 
+from stanch.analysis.comparison import Comparison
+from stanch.analysis.expressions import express, path_to
 from stanch.model.records import HeapNode, Snapshot
-
-NATIVE_CODE = "native code"
 
 _LEAST_USUAL_PACE = 0.15
 _MOST_IMPORT_BYTES = 300_000
 _LEAST_PACE_BESIDE_IMPORT = 0.6
-_CROWD = 8
 _FEWEST_NEW = 4
 _OWN_SHARE = 0.3  # A path must gain this share of its parent's gain to explain it.
 _LEAST_BYTES = 256
 _LEAST_BYTES_WITHOUT_ITEMS = 64_000
-_MOST_EXTRA_STEPS = 3
 _MOST_TYPES = 3
 _SEALED = ("functools._lru_cache_wrapper", "_queue.SimpleQueue")  # Their insides have no names.
 _PLAIN_TYPES = frozenset(
@@ -69,22 +67,28 @@ def find(snapshots: Sequence[Snapshot], is_trial: bool = False) -> list[Holder]:
     """Return the holders, those that gained the most bytes first."""
     if len(snapshots) < 2 or snapshots[0].seconds == snapshots[-1].seconds:
         return []
-    growth = _Growth(snapshots, is_trial)
-    roots = [index for index, node in enumerate(growth.nodes) if node.root not in ("", "garbage")]
-    holders = [holder for root in roots if growth.grows(root) for holder in growth.holders_under(root)]
+    heap = Comparison(snapshots)
+    roots = [index for index, node in enumerate(heap.nodes) if node.root not in ("", "garbage") and _grows(heap, index)]
+    holders = [holder for root in roots for holder in _holders_under(heap, root, is_trial)]
     return _merge_insides(sorted(holders, key=lambda holder: -holder.bytes_per_second))
 
 
 def largest(snapshot: Snapshot) -> tuple[str | None, str | None]:
     """Return the expression and the type of what holds the most in one snapshot."""
-    return _Growth([replace(snapshot, nodes=()), snapshot], False).largest()
+    nodes = snapshot.nodes
+    roots = [index for index, node in enumerate(nodes) if node.root and node.total_bytes]
+    if not roots:
+        return None, None
+    root = max(roots, key=lambda index: nodes[index].total_bytes)
+    line = _heaviest_line(Comparison([replace(snapshot, nodes=()), snapshot]), root, 0, 1)
+    path = [nodes[index] for index in (root, *line)]
+    return express(path), _name(path[-1])
 
 
 def heavy(snapshot: Snapshot, least_bytes: float) -> list[tuple[str, int]]:
     """Return the expression and size of every path that holds so much."""
-    growth = _Growth([snapshot], False)
-    sizes = [node.total_bytes + node.device_bytes for node in snapshot.nodes]
-    return [(growth.expression(index), size) for index, size in enumerate(sizes) if size >= least_bytes]
+    sizes = enumerate(node.total_bytes + node.device_bytes for node in snapshot.nodes)
+    return [(express(path_to(snapshot.nodes, index)), size) for index, size in sizes if size >= least_bytes]
 
 
 def _merge_insides(holders: list[Holder]) -> list[Holder]:
@@ -98,7 +102,7 @@ def _merge_insides(holders: list[Holder]) -> list[Holder]:
             holder = replace(
                 first,
                 expression=outside if is_telling else first.expression,
-                types=tuple(dict.fromkeys(first.types + holder.types[:is_telling]))[: 2 * _MOST_TYPES],
+                types=tuple(dict.fromkeys(first.types + (holder.types[:1] if is_telling else ())))[: 2 * _MOST_TYPES],
                 bytes_gained=first.bytes_gained + holder.bytes_per_second * first.seconds,
                 objects_gained=first.objects_gained + holder.objects_gained * first.seconds / holder.seconds,
                 total_bytes=first.total_bytes + holder.total_bytes,
@@ -107,193 +111,109 @@ def _merge_insides(holders: list[Holder]) -> list[Holder]:
     return sorted(merged.values(), key=lambda holder: -holder.bytes_per_second)
 
 
-def _counterparts(new: Sequence[HeapNode], old: Sequence[HeapNode]) -> list[HeapNode | None]:
-    """Match by path, and by address where that fails: the path to an object can change, as can the list it is in."""
-    by_address = {(n.address, n.type_name): index for index, n in enumerate(old) if not n.root}
-    by_path = {(n.parent, n.root, n.label, n.type_name): index for index, n in enumerate(old)}
-    by_first_entry = {
-        node.parent: old[index].parent
-        for node in new
-        if node.members >= _CROWD
-        and node.label == "[*]"
-        and (index := by_address.get((node.address, node.type_name))) is not None
-        and old[index].members >= _CROWD
-        and new[node.parent].members == old[old[index].parent].members == 1
-        and new[node.parent].type_name == old[old[index].parent].type_name
-    }
-    found: list[int | None] = []
-    for node in new:
-        parent = -1 if node.parent < 0 else found[node.parent]
-        index = None if parent is None else by_path.get((parent, node.root, node.label, node.type_name))
-        if index is None and node.members == 1 and not node.root:
-            index = by_address.get((node.address, node.type_name))
-            index = index if index is not None and old[index].members == 1 else None
-        found.append(by_first_entry.get(len(found), index))
-    return [None if index is None else old[index] for index in found]
+def _holders_under(heap: Comparison, index: int, is_trial: bool) -> Iterator[Holder]:
+    own = heap.bytes(index)
+    whole_gain = own[-1] - min(own)
+    if not _multiplies(heap, index) and heap.nodes[index].type_name not in _SEALED:
+        for child in heap.children[index]:
+            if _grows(heap, child) and not _multiplies(heap, child):
+                own = [total - part for total, part in zip(own, heap.bytes(child), strict=True)]
+                yield from _holders_under(heap, child, is_trial)
+    first, last = _last_rise(own)
+    gain = own[last] - own[first]
+    is_explained_below = gain < _OWN_SHARE * whole_gain and not _multiplying_children(heap, index)
+    if last - first >= min(2, len(own) - 1) and gain >= _LEAST_BYTES and not is_explained_below:
+        holder = _describe(heap, index, first, last, gain, is_trial)
+        if holder.items_gained >= _FEWEST_NEW or gain >= _LEAST_BYTES_WITHOUT_ITEMS:
+            yield holder
 
 
-class _Growth:
-    """The paths of the last snapshot, and what each held in the earlier ones."""
+def _grows(heap: Comparison, index: int) -> bool:
+    totals = heap.bytes(index)
+    return totals[-1] - min(totals) >= _LEAST_BYTES
 
-    def __init__(self, snapshots: Sequence[Snapshot], is_trial: bool) -> None:
-        self._is_trial = is_trial
-        self._gaps_with_imports = {gap for gap, (a, b) in enumerate(pairwise(snapshots)) if b.modules > a.modules}
-        self.nodes = snapshots[-1].nodes
-        self._times = [snapshot.seconds for snapshot in snapshots]
-        self._children: list[list[int]] = [[] for _ in self.nodes]
-        for index, node in enumerate(self.nodes):
-            if node.parent >= 0:
-                self._children[node.parent].append(index)
-        self._pasts: list[Sequence[HeapNode | None]] = [
-            *(_counterparts(self.nodes, snapshot.nodes) for snapshot in snapshots[:-1]),
-            list(self.nodes),
-        ]
-        self._totals = [self._sum_bytes(past) for past in self._pasts]
 
-    def _sum_bytes(self, past: Sequence[HeapNode | None]) -> list[int]:
-        """A path that did not exist yet may lead to objects that did."""
-        totals = [node.total_bytes if node else 0 for node in past]
-        for index in reversed(range(len(past))):
-            parent = self.nodes[index].parent
-            if parent >= 0 and past[parent] is None:
-                totals[parent] += totals[index]
-        return totals
+def _multiplies(heap: Comparison, index: int) -> bool:
+    """Tell whether a path leads to more and more objects. Appearing once is enough only with two snapshots."""
+    members = heap.series(index, "members")
+    return members[-1] - min(members) >= _FEWEST_NEW and (len(members) == 2 or len(set(members) - {0}) > 1)
 
-    def _bytes(self, index: int) -> list[int]:
-        return [totals[index] for totals in self._totals]
 
-    def _series(self, index: int, field: str) -> list[int]:
-        return [getattr(past[index], field, 0) for past in self._pasts]
+def _multiplying_children(heap: Comparison, index: int) -> list[int]:
+    return [child for child in heap.children[index] if _multiplies(heap, child)]
 
-    def grows(self, index: int) -> bool:
-        totals = self._bytes(index)
-        return totals[-1] - min(totals) >= _LEAST_BYTES
 
-    def holders_under(self, index: int) -> Iterator[Holder]:
-        node = self.nodes[index]
-        own = self._bytes(index)
-        whole_gain = own[-1] - min(own)
-        if not self._multiplies(index) and node.type_name not in _SEALED:
-            for child in self._children[index]:
-                if self.grows(child) and not self._multiplies(child):
-                    own = [total - part for total, part in zip(own, self._bytes(child), strict=True)]
-                    yield from self.holders_under(child)
-        first, last = _last_rise(own)
-        gain = own[last] - own[first]
-        is_explained_below = gain < _OWN_SHARE * whole_gain and not self._gains_items(index)
-        if last - first >= min(2, len(own) - 1) and gain >= _LEAST_BYTES and not is_explained_below:
-            holder = self._describe(index, first, last, gain)
-            if holder.items_gained >= _FEWEST_NEW or gain >= _LEAST_BYTES_WITHOUT_ITEMS:
-                yield holder
+def _describe(heap: Comparison, index: int, first: int, last: int, gain: int, is_trial: bool) -> Holder:
+    def gained(index: int, field: str) -> int:
+        values = heap.series(index, field)
+        return values[last] - values[first]
 
-    def _multiplies(self, index: int) -> bool:
-        members = self._series(index, "members")
-        return members[-1] - min(members) >= _FEWEST_NEW and len(set(members) - {0}) > 1 - (len(members) == 2)
+    node, path = heap.nodes[index], path_to(heap.nodes, index)
+    below = [heap.nodes[step] for step in _heaviest_line(heap, index, first, last)]
+    crowds = _multiplying_children(heap, index)
+    items = gained(index, "items")
+    if node.root or items <= 0:
+        items = max(gained(member, "members") for member in (index, *crowds))
 
-    def _gains_items(self, index: int) -> bool:
-        return any(map(self._multiplies, self._children[index]))
+    own = [node] if _multiplies(heap, index) or not below else []
+    contents = [_name(part) for part in (*own, *below, *(heap.nodes[crowd] for crowd in crowds))]
+    if contents[0] in _PLAIN_TYPES:  # What is inside an extension's object says more than a list in it does.
+        contents[:0] = [step.type_name for step in path if not step.label and step.type_name not in _PLAIN_TYPES]
 
-    def _describe(self, index: int, first: int, last: int, gain: int) -> Holder:
-        def gained(index: int, field: str) -> int:
-            values = self._series(index, field)
-            return values[last] - values[first]
+    limit = node.limit or (path[-2].limit if len(path) > 1 else None)
+    limit = limit if limit and items > 0 and node.items <= limit else None
+    heads = heap.series(index, "oldest")[first : last + 1]
+    is_users = path[0].root in ("module", "frame")
+    paces = [heap.pace(index, i, i + 1) / (heap.pace(index, first, last) or 1.0) for i in range(first, last)]
+    is_persistent = is_users or _is_persistent(
+        paces, [gap in heap.gaps_with_imports for gap in range(first, last)], items, gain
+    )
+    return Holder(
+        expression=express(path, () if node.type_name in _SEALED else below, is_trial),
+        container=express(path, (), is_trial),
+        owner_type=next((step.type_name for step in reversed(path) if step.type_name not in _PLAIN_TYPES), ""),
+        types=_telling(contents),
+        seconds=heap.times[last] - heap.times[first] or 1.0,
+        bytes_gained=gain,
+        objects_gained=gained(index, "total_objects"),
+        items_gained=items,
+        total_bytes=node.total_bytes,
+        still_growing=last == len(heap.times) - 1 and is_persistent,
+        snapshots=last - first + 1,
+        last_pace=paces[-1],
+        limit_items=limit,
+        limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
+        is_served=all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2],
+        is_opaque=not _PLAIN_TYPES.issuperset(contents) or not all(step.label for step in path),
+        is_users=is_users,
+        is_thread_local=path[0].root.endswith("frame") and _multiplies(heap, path[1].parent if path[1:] else index),
+    )
 
-        node = self.nodes[index]
-        below = self._heaviest_line(index, first, last)
-        crowds = [child for child in self._children[index] if self._multiplies(child)]
-        items = gained(index, "items")
-        if node.root or items <= 0:
-            items = max(gained(member, "members") for member in (index, *crowds))
-        contents = [
-            f"{self.nodes[i].type_name} {self.nodes[i].detail}".strip()
-            for i in [index] * (self._multiplies(index) or not below) + below + crowds
-        ]
-        insides = [self.nodes[i].type_name for i in self._path(index) if not self.nodes[i].label]
-        contents = [name for name in insides if name not in _PLAIN_TYPES] * (contents[0] in _PLAIN_TYPES) + contents
-        limit = node.limit or (self.nodes[node.parent].limit if node.parent >= 0 else None)
-        limit = limit if limit and items > 0 and node.items <= limit else None
-        heads = self._series(index, "oldest")[first : last + 1]
-        path = self._path(index)
-        is_users = self.nodes[path[0]].root in ("module", "frame")
-        paces = [self._pace(index, i, i + 1) / (self._pace(index, first, last) or 1.0) for i in range(first, last)]
-        return Holder(
-            expression=self._express(path, [] if node.type_name in _SEALED else below),
-            container=self._express(path, []),
-            owner_type=next((t for i in path[::-1] if (t := self.nodes[i].type_name) not in _PLAIN_TYPES), ""),
-            types=_telling(contents),
-            seconds=self._times[last] - self._times[first] or 1.0,
-            bytes_gained=gain,
-            objects_gained=gained(index, "total_objects"),
-            items_gained=items,
-            total_bytes=node.total_bytes,
-            still_growing=last == len(self._times) - 1 and (is_users or self._is_persistent(paces, first, items, gain)),
-            snapshots=last - first + 1,
-            last_pace=paces[-1],
-            limit_items=limit,
-            limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
-            is_served=all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2],
-            is_opaque=not _PLAIN_TYPES.issuperset(contents) or not all(self.nodes[step].label for step in path),
-            is_users=is_users,
-            is_thread_local=self.nodes[path[0]].root.endswith("frame") and self._multiplies(path[0]),
-        )
 
-    def largest(self) -> tuple[str | None, str | None]:
-        roots = [index for index, node in enumerate(self.nodes) if node.root and node.total_bytes]
-        if not roots:
-            return None, None
-        path = [max(roots, key=lambda index: self.nodes[index].total_bytes)]
-        path += self._heaviest_line(path[0], 0, 1)
-        last = self.nodes[path[-1]]
-        return self._express(path, []), f"{last.type_name} {last.detail}".strip()
+def _is_persistent(paces: list[float], had_imports: list[bool], items: int, gain: int) -> bool:
+    """Rule out two things that grow a library's or the interpreter's objects between snapshots, and are no leak."""
+    if items < _FEWEST_NEW:  # One that holds more in the middle of a step.
+        return len(paces) > 1 and min(paces) >= _LEAST_USUAL_PACE
+    # An import, also stanch's own of memray.
+    calm = [pace for pace, had_import in zip(paces, had_imports, strict=True) if not had_import]
+    least = _LEAST_PACE_BESIDE_IMPORT if any(had_imports) and gain < _MOST_IMPORT_BYTES else _LEAST_USUAL_PACE
+    return median_low(calm) >= least if calm else gain >= _MOST_IMPORT_BYTES
 
-    def expression(self, index: int) -> str:
-        return self._express(self._path(index), [])
 
-    def _is_persistent(self, paces: list[float], first: int, items: int, gain: int) -> bool:
-        """Rule out two things that grow a library's or the interpreter's objects between snapshots, and are no leak."""
-        if items < _FEWEST_NEW:  # One that holds more in the middle of a step.
-            return len(paces) > 1 and min(paces) >= _LEAST_USUAL_PACE
-        # An import, also stanch's own of memray.
-        calm = [pace for gap, pace in enumerate(paces, first) if gap not in self._gaps_with_imports]
-        least = _LEAST_PACE_BESIDE_IMPORT if len(calm) < len(paces) and gain < _MOST_IMPORT_BYTES else _LEAST_USUAL_PACE
-        return median_low(calm) >= least if calm else gain >= _MOST_IMPORT_BYTES
+def _heaviest_line(heap: Comparison, index: int, first: int, last: int) -> list[int]:
+    """Follow, from a holder down, the child that gained the most."""
+    gain = partial(heap.gain, first=first, last=last)
+    line: list[int] = []
+    while heap.children[index]:
+        child = max(heap.children[index], key=gain)
+        if gain(child) < _OWN_SHARE * gain(index) and (line or gain(child) <= 0):
+            break
+        line.append(index := child)
+    return line
 
-    def _pace(self, index: int, first: int, last: int) -> float:
-        return (self._totals[last][index] - self._totals[first][index]) / (
-            self._times[last] - self._times[first] or 1.0
-        )
 
-    def _heaviest_line(self, index: int, first: int, last: int) -> list[int]:
-        """Follow, from a holder down, the child that gained the most."""
-
-        def gain(index: int) -> int:
-            return self._totals[last][index] - self._totals[first][index]
-
-        line: list[int] = []
-        while self._children[index]:
-            child = max(self._children[index], key=gain)
-            if gain(child) < _OWN_SHARE * gain(index) and (line or gain(child) <= 0):
-                break
-            line.append(index := child)
-        return line
-
-    def _path(self, index: int) -> list[int]:
-        path = [index]
-        while self.nodes[path[-1]].parent >= 0:
-            path.append(self.nodes[path[-1]].parent)
-        return path[::-1]
-
-    def _express(self, path: list[int], below: list[int]) -> str:
-        root, *steps = (self.nodes[index] for index in path)
-        text = f"{NATIVE_CODE} → <{root.type_name}>" if root.root == "native" else root.label
-        text += "".join(node.label or f" → <{node.type_name}>" for node in steps)
-        for index in below[:_MOST_EXTRA_STEPS]:
-            if not self.nodes[index].label:
-                break
-            text += self.nodes[index].label
-        text = text.replace(".cell_contents", "")
-        text = re.sub(r"^__main__\.(?=st(ate|ep)\b)", "", text) if self._is_trial else text
-        return re.sub(r"((?:[.\[][^.\[]+){1,3}?)\1{2,}", r"\1…", text)
+def _name(node: HeapNode) -> str:
+    return f"{node.type_name} {node.detail}".strip()
 
 
 def _last_rise(values: list[int]) -> tuple[int, int]:

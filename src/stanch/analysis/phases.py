@@ -40,10 +40,8 @@ def until_exit(samples: Samples) -> Samples:
     if len(working) == len(probed):  # The probe may also be silent because the program holds the GIL.
         return before if _seconds(samples[working[-1] :]) < _SUBSTANTIAL_SHARE * _seconds(samples) else samples
     after = samples[joining[0] : joining[-1] + 1] if joining else before[-1:]
-    is_the_work = _seconds(_between_imports(before)[-1]) < _SUBSTANTIAL_SHARE * _seconds(
-        after
-    ) and not _were_threads_piling(before)
-    return after if is_the_work else before
+    has_ended_early = _seconds(_between_imports(before)[-1]) < _SUBSTANTIAL_SHARE * _seconds(after)
+    return after if has_ended_early and not _were_threads_piling(before) else before
 
 
 def _without_last_fall(samples: Samples) -> Samples:

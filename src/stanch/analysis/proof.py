@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from stanch.analysis.case import Case, can_judge
+from stanch.analysis.expressions import NATIVE_CODE
 from stanch.analysis.gauge import Gauge
-from stanch.analysis.holders import NATIVE_CODE
 from stanch.analysis.trials import Trials
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding

@@ -31,8 +31,9 @@ def _readings(case: Case, finding: Finding) -> list[_Read]:
     if finding.layer in ("threads", "descriptors", "device"):
         return [Gauge(finding.layer).read]
     # Blocks are the quieter meter: no table's resizing shows in them.
-    blocks: list[_Read] = [lambda values: values.get(meters.PYTHON_BLOCKS)] * case.curves.blocks.rises
-    return [*blocks, Gauge.LIVE.read]
+    if case.curves.blocks.rises:
+        return [lambda values: values.get(meters.PYTHON_BLOCKS), Gauge.LIVE.read]
+    return [Gauge.LIVE.read]
 
 
 def _explain(case: Case, routes: list[str], read: _Read) -> str | None:

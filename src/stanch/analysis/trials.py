@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from stanch.analysis import verdict
+from stanch.analysis.curves import LEAST_RESIDENT_BYTES
 from stanch.analysis.gauge import Gauge
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.model.records import Condition, Recording, Sample, Trial
 
 _RESIDENT_DOMINATES = 3
-_LEAST_RESIDENT_BYTES = 6e6
 _LEAST_SWING_BYTES = 500_000
 _EVEN_SHARE = 0.8
 _UNMETERED_SHARE = 0.1
@@ -81,7 +81,7 @@ class Trials:
 
 def _is_mostly_resident(samples: list[Sample]) -> bool:
     live, resident = (gauge.gain(samples) or 0.0 for gauge in (Gauge.LIVE, Gauge.RESIDENT))
-    return resident >= max(_LEAST_RESIDENT_BYTES, _RESIDENT_DOMINATES * live)
+    return resident >= max(LEAST_RESIDENT_BYTES, _RESIDENT_DOMINATES * live)
 
 
 def _is_free_heap(samples: list[Sample]) -> bool:

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from stanch.analysis.gauge import Gauge
 from stanch.model import meters
-from stanch.model.diagnosis import Trigger
+from stanch.model.diagnosis import Trigger, listed
 from stanch.model.records import Sample
 
 _GONE_SHARE = 0.2
@@ -63,7 +63,7 @@ def _which_inputs(inputs: list[_Repeat], mean: float, least: float) -> tuple[Tri
     explained = sum(repeat.second for repeat in hot) / (mean * len(inputs))
     if not hot or len(hot) > _HOT_INPUTS_SHARE * len(inputs) or explained < _HOT_GROWTH_SHARE:
         return "every-step", "it grows with a repeated input too"
-    numbers = ", ".join(str(repeat.index + 1) for repeat in hot[:_INPUTS_LISTED]) + ", …" * (len(hot) > _INPUTS_LISTED)
+    numbers = listed([repeat.index + 1 for repeat in hot], _INPUTS_LISTED)
     detail = f"{len(hot)} of the first {len(inputs)} inputs ({len(hot) / len(inputs):.0%}): numbers {numbers}"
     others = sorted(repeat.raised for repeat in inputs if repeat not in hot)
     if min(repeat.raised for repeat in hot) > others[int(0.9 * len(others))]:

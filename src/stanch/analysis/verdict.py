@@ -1,10 +1,9 @@
 """Rank the findings of every process, and give the verdict."""
 
 import re
-from dataclasses import replace
 
 from stanch import knowledge
-from stanch.analysis import calm, device, growth, holders, piles, routes
+from stanch.analysis import calm, device, growth, holders, piles, routes, workers
 from stanch.analysis.case import Case, can_judge
 from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_ALONE_BYTES
 from stanch.model import meters
@@ -27,8 +26,8 @@ def diagnose(recording: Recording) -> Diagnosis:
     seconds = max(ends, default=0.0) - min(ends, default=0.0)
     cases = [Case(history) for history in histories if _can_be_judged(history, seconds)]
     judged = [(finding, case) for case in cases for finding in findings_of(case) if not _is_trifle(finding)]
-    findings = sorted(_group([finding for finding, _ in judged]), key=lambda f: _rank(f, seconds))[:_MOST_FINDINGS]
-    findings = device.with_failures(findings, histories)
+    findings = sorted(workers.group([finding for finding, _ in judged]), key=lambda f: _rank(f, seconds))
+    findings = device.with_failures(findings[:_MOST_FINDINGS], histories)
     verdict, advice = _decide(findings, cases)
     main = next((case for finding, case in judged if finding.pids[0] in findings[0].pids), None)
     main = main or max(cases, key=lambda case: case.curves.resident.level or 0, default=None)
@@ -79,46 +78,17 @@ def _is_trifle(finding: Finding) -> bool:
     )
 
 
-def _group(findings: list[Finding]) -> list[Finding]:
-    """Make one finding of those that identical workers share."""
-    groups: dict[tuple[object, ...], Finding] = {}
-    for finding in findings:
-        key = finding.kind, finding.layer, finding.holder, finding.process, finding.holder is None and finding.held
-        earlier = groups.get(key)
-        groups[key] = _add(earlier, finding) if earlier else finding
-    return list(groups.values())
-
-
-def _add(first: Finding, second: Finding) -> Finding:
-    def total(field: str) -> float | None:
-        values = [value for finding in (first, second) if (value := getattr(finding, field)) is not None]
-        return sum(values) if values else None
-
-    a, b = first.bytes_per_second_interval, second.bytes_per_second_interval
-    return replace(
-        first if first.site_evidence == "allocated" or not second.site else second,
-        bytes_per_second=total("bytes_per_second"),
-        bytes_per_second_interval=(a[0] + b[0], a[1] + b[1]) if a and b else None,
-        bytes_gained=total("bytes_gained"),
-        level_bytes=total("level_bytes"),
-        count_per_second=total("count_per_second"),
-        pids=tuple(dict.fromkeys(first.pids + second.pids)),
-    )
-
-
 def _rank(finding: Finding, seconds: float) -> tuple[bool, float]:
     size = finding.bytes_gained or (finding.bytes_per_second or 0.0) * seconds
-    return finding.kind not in ALARMS, -size * (
-        _ALLOCATOR_WEIGHT if finding.holder in ("glibc's malloc", device.CACHE) else 1
-    )
+    weight = _ALLOCATOR_WEIGHT if finding.holder in (calm.MALLOC, device.CACHE) else 1
+    return finding.kind not in ALARMS, -size * weight
 
 
 def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | None]:
     if findings and findings[0].kind in ALARMS:
         return findings[0].kind, None
-    if any(calm.is_unsettled(case) and not case.live_rate for case in cases) and not any(
-        f.kind == "garbage" for f in findings
-    ):
+    has_garbage = any(finding.kind == "garbage" for finding in findings)
+    if not has_garbage and any(calm.is_unsettled(case) and not case.live_rate for case in cases):
         return (
             "inconclusive",
             "Memory was still growing, but unevenly or more and more slowly. Run at least three times as long.",
@@ -174,14 +144,13 @@ def _curve(case: Case) -> tuple[float, ...]:
 def _unseen(histories: list[History], cases: list[Case]) -> tuple[str, ...]:
     notes = [note for history in histories for note in history.process.unseen]
     for case in cases:
-        process = case.history.process
-        if case.curves.device_reserved.level is not None and not any(
-            c.level is not None for c in (case.curves.device_outside, case.curves.device_counter)
-        ):
+        process, curves = case.history.process, case.curves
+        has_driver = curves.device_outside.level is not None or curves.device_counter.level is not None
+        if curves.device_reserved.level is not None and not has_driver:
             notes.append("Device memory outside the framework: the driver's count for this process is not available.")
         if not process.probed:
             notes.append(f"Inside {process.name}: it has no probe, and was metered from outside.")
-        elif case.curves.native.level is None:
+        elif curves.native.level is None:
             notes.append(
                 "malloc's figures (they need glibc 2.33): small native leaks, and free heap, look like the rest."
             )

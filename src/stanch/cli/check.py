@@ -17,7 +17,7 @@ from stanch.trials import plan, workload
 from stanch.trials.lab import Lab
 from stanch.trials.session import Caps
 
-_LEAK_STATUS, _INCONCLUSIVE_STATUS = 1, 3
+_STATUSES = dict.fromkeys(ALARMS, 1) | {"inconclusive": 3}
 
 
 def main(options: argparse.Namespace) -> int:
@@ -39,4 +39,4 @@ def main(options: argparse.Namespace) -> int:
             raise
     writer.close()
     outputs.deliver(diagnosis, writer.recording(), sys.stdout)
-    return _LEAK_STATUS if diagnosis.verdict in ALARMS else _INCONCLUSIVE_STATUS * (diagnosis.verdict == "inconclusive")
+    return _STATUSES.get(diagnosis.verdict, 0)

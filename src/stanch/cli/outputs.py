@@ -33,7 +33,7 @@ class Outputs:
     def start_recording(self, run: Run) -> Writer:
         if self._recording is None:
             stem = re.sub(r"[^\w.-]+", "-", run.program.removesuffix(".py"))
-            names = (f"stanch-{stem}{f'-{number}' * (number > 1)}.db" for number in itertools.count(1))
+            names = (f"stanch-{stem}-{n}.db" if n > 1 else f"stanch-{stem}.db" for n in itertools.count(1))
             self._recording = next(Path(name) for name in names if not os.path.lexists(name))
         self._writer = Writer(self._recording, run)
         return self._writer

@@ -1,6 +1,7 @@
 """`stanch run`"""
 
 import argparse
+import contextlib
 import re
 import shlex
 import subprocess
@@ -16,6 +17,8 @@ from stanch.supervisor import signals, target
 from stanch.supervisor.investigator import Depth
 from stanch.supervisor.tree import Supervisor
 
+_PATIENCE_SECONDS = 5.0
+
 
 def main(options: argparse.Namespace) -> int:
     words = options.target if options.module is None else ["-m", *options.module, *options.target]
@@ -26,9 +29,8 @@ def main(options: argparse.Namespace) -> int:
         raise StanchError(f"--step takes MODULE:FUNCTION, such as serve:handle, not {options.step}")
     program = target.resolve(words)
     outputs = Outputs(options)
-    writer = outputs.start_recording(
-        Run(program.name, f"stanch run {'-m ' * (words[0] == '-m')}{shlex.quote(program.name)}")
-    )
+    command = "stanch run -m" if words[0] == "-m" else "stanch run"
+    writer = outputs.start_recording(Run(program.name, f"{command} {shlex.quote(program.name)}"))
     relay = signals.Relay()
     supervisor = Supervisor(writer, Depth())
     ended = threading.Event()
@@ -49,7 +51,10 @@ def main(options: argparse.Namespace) -> int:
     finally:
         ended.set()
         relay.close(supervisor.evidence.abandon)
+        patience = threading.Timer(_PATIENCE_SECONDS, _say_why_waiting)
+        patience.start()
         supervisor.finish()
+        patience.cancel()
         writer.close()
 
     diagnosis = diagnose(writer.recording())
@@ -58,3 +63,8 @@ def main(options: argparse.Namespace) -> int:
         diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, note))
     outputs.deliver(diagnosis, writer.recording(), sys.stderr)
     return signals.exit_like(status)
+
+
+def _say_why_waiting() -> None:
+    with contextlib.suppress(OSError):
+        print("stanch: still reading the last snapshots and traces. Ctrl-C skips them.", file=sys.stderr)

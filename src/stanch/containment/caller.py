@@ -23,7 +23,7 @@ class Caller:
     def __init__(self, fleet: Fleet, workers: int, max_queue: int, is_idempotent: bool) -> None:
         self.fleet = fleet
         self._pid = os.getpid()
-        self._replays = _MOST_REPLAYS * is_idempotent
+        self._replays = _MOST_REPLAYS if is_idempotent else 0
         self._max_queue = max_queue
         self._most_admitted = workers + max_queue
         self.admitted = 0

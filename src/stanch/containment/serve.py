@@ -16,6 +16,7 @@ from typing import Any
 
 from stanch.containment import transport
 from stanch.model import meters, pickling
+from stanch.model.awaiting import Awaiter
 
 CALL, NEXT = "call", "next"
 VALUE, STREAM, END, ERROR = "value", "stream", "end", "error"
@@ -30,7 +31,7 @@ class _Server:
         self._model: Any = None
         self._streams: dict[int, Any] = {}
         self._last_stream = 0
-        self._loop: Any = None
+        self._finish = Awaiter().finish
         self._device_due = 0.0 if meters_device else float("inf")
 
     def load(self, recipe: bytes) -> tuple[str, Any]:
@@ -80,15 +81,6 @@ class _Server:
         stream = self._streams.pop(number, None)
         with contextlib.suppress(Exception):
             self._finish(_aclose(stream)) if isinstance(stream, AsyncIterator) else stream.close()
-
-    def _finish(self, result: Any) -> Any:
-        if not inspect.iscoroutine(result):
-            return result
-        if self._loop is None:
-            import asyncio
-
-            self._loop = asyncio.new_event_loop()
-        return self._loop.run_until_complete(result)
 
     def _device_bytes(self) -> float | None:
         if time.monotonic() < self._device_due:

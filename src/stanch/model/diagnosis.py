@@ -1,5 +1,6 @@
 """The answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -79,3 +80,7 @@ class Progress:
     steps: int
     is_growing: bool = False
     bytes_per_step: float | None = None
+
+
+def listed(numbers: Sequence[int], most: int) -> str:
+    return ", ".join(map(str, numbers[:most])) + (", …" if len(numbers) > most else "")

@@ -72,3 +72,8 @@ BYTES_PER_BLOCK = 32
 def total(values: Mapping[str, float], prefix: str) -> float | None:
     found = [value for name, value in values.items() if name.startswith(prefix)]
     return sum(found) if found else None
+
+
+def native_bytes(values: Mapping[str, float]) -> float | None:
+    """Return what is in use of malloc's memory and of the libraries' pools."""
+    return values[MALLOC_USED_BYTES] + (total(values, POOL_PREFIX) or 0) if MALLOC_USED_BYTES in values else None

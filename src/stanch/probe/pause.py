@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _ATTEMPTS = 20
 _LONGEST_SWITCH_SECONDS = 0.05
 _SETTLE_SECONDS = 0.003  # Time for a waiting thread to be scheduled and notice that its wait is over.
+_SETTLE_SHARE = 0.005
 _UNBROKEN_SECONDS = 0.00005  # Less than the GIL takes to go to another thread and come back.
 
 if sys.platform == "win32":
@@ -25,6 +26,7 @@ else:
     _sleep_with_gil, _TICKS_PER_SECOND = native.system("usleep", None, ctypes.c_uint), 1_000_000
 
 _call: Any = type(len).__call__
+_apply: Any = type(_call).__call__
 _call_native: Any = type(_sleep_with_gil).__call__
 
 
@@ -34,6 +36,9 @@ class Pause:
     A thread that waits for the GIL asks for it once the switch interval has passed. A request that is pending
     in a forked copy hangs it, since the thread that asked does not exist there. So this lengthens the interval,
     outlasts every wait that began with the old one, and checks that nobody asked in the meantime.
+
+    A thread that the system has left unscheduled all that while still gets the GIL, for up to `longest_seconds`.
+    So a long pause is first given longer to settle.
     """
 
     def __init__(self, longest_seconds: float) -> None:
@@ -52,7 +57,8 @@ class Pause:
         raise UnavailableError("the program's threads could not be paused")
 
     def _settle(self) -> bool:
-        ticks = int((self._interval + _SETTLE_SECONDS) * _TICKS_PER_SECOND)
+        settle_seconds = max(_SETTLE_SECONDS, _SETTLE_SHARE * self._longest_seconds)
+        ticks = int((self._interval + settle_seconds) * _TICKS_PER_SECOND)
         # One call into C runs all of these, so the interpreter cannot act on a request between them.
         # The old interval is back by the time that it can: this thread never waits out the long one.
         calls = (
@@ -63,15 +69,26 @@ class Pause:
             (_call, sys.setswitchinterval, self._interval),
             (_call, perf_counter),
         )
-        _, self._start, *_, end = starmap(type(_call).__call__, calls)
+        _, self._start, *_, end = starmap(_apply, calls)
         if perf_counter() - end > _UNBROKEN_SECONDS:
             return False
         sys.setswitchinterval(self._longest_seconds)
         return True
 
+    def end_with(self, function: Any, *arguments: object) -> Any:
+        """Call a C function, and put the old interval back before a request that came meanwhile can be acted on."""
+        calls = (
+            (_call_native, function, *arguments),
+            (_call, sys.setswitchinterval, self._interval),
+            (_call, perf_counter),
+        )
+        result, _, end = starmap(_apply, calls)
+        self.seconds = end - self._start
+        return result
+
     def __exit__(self, *_: object) -> None:
         sys.setswitchinterval(self._interval)
-        self.seconds = perf_counter() - self._start
+        self.seconds = self.seconds or perf_counter() - self._start
         # Threads are still in their long waits. Each hand-over of the GIL wakes one, which then wakes the next.
         for _attempt in range(3):
             sleep(_SETTLE_SECONDS)

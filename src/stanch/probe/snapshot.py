@@ -24,8 +24,8 @@ _CRASH_SIGNALS = (4, 6, 7, 8, 11)
 _RLIMIT_CORE = 4
 _NICENESS = 5
 
-_CLONE_SECONDS = 2.0
-_IN_PLACE_SECONDS = 30.0
+_CLONE_SECONDS = 0.5
+_IN_PLACE_SECONDS = 20.0
 _MOST_BLOCKS_IN_PLACE = 3_000_000  # About five seconds of pause.
 
 # In the copy nothing may release the GIL, whose waiters are gone, so it makes its system calls through these.
@@ -42,7 +42,7 @@ def take(path: str, deadline_seconds: int) -> tuple[int | None, float]:
         with Pause(_CLONE_SECONDS) as pause:
             if tools.memray_is_tracking():
                 raise UnavailableError("memray is tracking the program, and a copy would write into its capture")
-            pid = _libc["syscall"](*map(ctypes.c_long, (_CLONE, 0, 0, 0, 0, 0)))
+            pid = pause.end_with(_libc["syscall"], *map(ctypes.c_long, (_CLONE, 0, 0, 0, 0, 0)))
             if pid == 0:
                 _be_the_copy(os.fsencode(path), deadline_seconds, most_descriptors)
         if pid > 0:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _SLICE_MILLISECONDS = 10
 # memray goes through every thread's state, and crashes on one that a native thread is just making. During a pause,
 # those that want the GIL have already made theirs.
-_PAUSE_SECONDS = 2.0
+_PAUSE_SECONDS = 0.5
 _SWEEPS = 30
 _SILENT = 100
 

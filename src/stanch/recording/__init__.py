@@ -1,1 +1,1 @@
-"""The versioned file. docs/recording.md describes it."""
+"""The versioned file. docs/reports.md describes it."""

@@ -5,6 +5,7 @@ import sqlite3
 import zlib
 from collections import defaultdict
 from contextlib import closing
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -57,15 +58,20 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
 
 def _assemble(rows: list[tuple[int, str, bytes]]) -> Recording:
     records: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    expanded_bytes = 0
+    # Before any is parsed, which is a hundred times slower.
+    if any(size > MOST_EXPANDED_BYTES for size in accumulate(len(_expand(kind, body)) for _, kind, body in rows)):
+        raise ValueError(f"it expands to more than {MOST_EXPANDED_BYTES >> 30} GiB")
     for process, kind, body in rows:
-        text = zlib.decompressobj().decompress(body, _MOST_RECORD_BYTES) if kind in layout.COMPRESSED else body
-        expanded_bytes += len(text)
-        if expanded_bytes > MOST_EXPANDED_BYTES:
-            raise ValueError("too large")
-        records[process][kind].append(decode(_KINDS[kind], json.loads(text)))
+        records[process][kind].append(decode(_KINDS[kind], json.loads(_expand(kind, body))))
     (run,) = records.pop(layout.NO_PROCESS)[layout.RUN]
     return Recording(run, tuple(map(_history, records.values())))
+
+
+def _expand(kind: str, body: bytes) -> bytes:
+    text = zlib.decompressobj().decompress(body, _MOST_RECORD_BYTES) if kind in layout.COMPRESSED else body
+    if len(text) >= _MOST_RECORD_BYTES:
+        raise ValueError(f"a record has more than {_MOST_RECORD_BYTES >> 20} MiB")
+    return text
 
 
 def _history(records: dict[str, list[Any]]) -> History:

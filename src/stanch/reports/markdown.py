@@ -54,7 +54,7 @@ def _fence(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    fence, padding = _fence(text, 1), " " * ("`" in text)
+    fence, padding = _fence(text, 1), " " if "`" in text else ""
     return f"{fence}{padding}{words.printable(text)}{padding}{fence}"
 
 

@@ -32,7 +32,7 @@ class ProgressLine:
                 f" {words.size(progress.bytes_per_step)} per step" if progress.bytes_per_step else ""
             )
         if self._console.is_terminal:
-            self._status.update(Text(words.printable(text), "yellow" * progress.is_growing))
+            self._status.update(Text(words.printable(text), "yellow" if progress.is_growing else ""))
         elif self._is_news(progress):
             line = f"[{time.monotonic() - self._started:5.1f} s] {words.printable(text)}"
             self._console.print(Text(words.for_encoding(line, self._console.encoding)), soft_wrap=True)

@@ -45,7 +45,7 @@ def live_screen(diagnosis: Diagnosis, encoding: str) -> Group:
 
 
 def _parts(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
-    sparkline = words.sparkline(diagnosis.curve_bytes) * encoding.startswith("utf")
+    sparkline = words.sparkline(diagnosis.curve_bytes) if encoding.startswith("utf") else ""
     yield _verdict(diagnosis.verdict) + _text(f"  {words.headline(diagnosis)}  {sparkline}", encoding)
     if ending := words.ending(diagnosis):
         yield _text(ending, encoding)
@@ -69,7 +69,8 @@ def _remedies(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
     table = Table.grid(padding=(0, 3))
     table.add_row("Fixes tried", "per step", "speed", style="dim")
     for remedy in diagnosis.remedies:
-        table.add_row(*(_text(cell, encoding, "green" * remedy.cured) for cell in words.remedy_cells(remedy)))
+        style = "green" if remedy.cured else ""
+        table.add_row(*(_text(cell, encoding, style) for cell in words.remedy_cells(remedy)))
     table.add_row(*words.unchanged_cells(diagnosis), style="dim")
     yield Padding(table, (0, 0, 0, 2))
     best = diagnosis.remedies[0]
@@ -84,7 +85,8 @@ def _rows(entries: list[tuple[str, list[str]]], encoding: str) -> Padding:
     table.add_column(style="dim", min_width=10, no_wrap=True)
     table.add_column(overflow="fold")
     for title, lines in entries:
-        table.add_row(title, Text("\n").join(_text(line, encoding, "bold" * (title == "Held by")) for line in lines))
+        style = "bold" if title == "Held by" else ""
+        table.add_row(title, Text("\n").join(_text(line, encoding, style) for line in lines))
     return Padding(table, (0, 0, 0, 2))
 
 

@@ -1,9 +1,10 @@
 """The sentences and figures that every report shares."""
 
-from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Remedy
+from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Remedy, listed
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LEAST_BAR_BYTES = 4e6  # A flat curve must not be stretched until its noise fills the height.
+_PIDS_LISTED = 4
 _PLAIN = str.maketrans({"→": "->", "⇄": "<->", "…": "...", "±": "+/-", "✓": "+", "✗": "x"})
 _SITE_TITLES = {"allocated": "Made at", "started": "Started at", "running": "Running at"}
 
@@ -94,10 +95,9 @@ def headline(diagnosis: Diagnosis) -> str:
 
 def details(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, list[str]]]:
     """Return a finding's rows, each a title and its lines."""
-    pids = ", ".join(map(str, finding.pids[:4])) + ", …" * (len(finding.pids) > 4)
-    process = f"{finding.process} (pid {pids})" + (
-        f", {len(finding.pids)} processes together" * (len(finding.pids) > 1)
-    )
+    process = f"{finding.process} (pid {listed(finding.pids, _PIDS_LISTED)})"
+    if len(finding.pids) > 1:
+        process += f", {len(finding.pids)} processes together"
     share, trigger, detail = finding.released_share, diagnosis.trigger, diagnosis.trigger_detail
     is_first = finding is diagnosis.findings[0]
     rows = [

@@ -22,6 +22,7 @@ from stanch.supervisor.limits import Limit
 
 SNAPSHOT_DEADLINE_SECONDS = 300
 _MOST_COPIES = 3
+_MOST_UNREAD_CAPTURES = 2  # They are read one at a time, and the diagnosis waits for them.
 _COPY_BYTES_PER_BLOCK = 260  # The pages that reference counts dirty, and the walk's own tables.
 _COPY_BASE_BYTES = 16 << 20
 _SPARE_BYTES = 24 << 20
@@ -46,6 +47,7 @@ class Evidence:
         self._finishing = threading.Event()
         self._abandoned = threading.Event()
         self._copies: set[int] = set()
+        self._unread: set[Path] = set()
 
     def new_path(self) -> Path:
         return self._folder / str(next(self._numbers))
@@ -54,8 +56,11 @@ class Evidence:
         needed = (_COPY_BASE_BYTES + python_blocks * _COPY_BYTES_PER_BLOCK) * (1 + len(self._copies))
         return self._has_memory(needed + _SPARE_BYTES)
 
-    def is_busy(self) -> bool:
-        return len(self._copies) >= _MOST_COPIES
+    def has_turn_for_copy(self) -> bool:
+        return len(self._copies) < _MOST_COPIES
+
+    def has_turn_for_window(self) -> bool:
+        return len(self._unread) < _MOST_UNREAD_CAPTURES
 
     def has_disk_for_window(self) -> bool:
         return shutil.disk_usage(self._folder).free >= _LEAST_DISK_BYTES
@@ -84,8 +89,10 @@ class Evidence:
                 while not self._has_memory(2 * _READING_BYTES) and not self._finishing.wait(1):
                     pass
                 done(self._read_capture(path, working_folder))
+            self._unread.discard(path)
             path.unlink(missing_ok=True)
 
+        self._unread.add(path)
         self._start(collect)
 
     def wait(self) -> None:

@@ -52,7 +52,7 @@ class Snapshots:
         has_waited &= sample.seconds >= self.not_before_seconds
         # At this pace the limit would be reached before the gap is over.
         is_urgent = 0 < now.get(meters.HEADROOM_BYTES, 0) < last.get(meters.HEADROOM_BYTES, 0) / 2
-        return (has_waited or is_urgent) and self.wants_more and not self._evidence.is_busy()
+        return (has_waited or is_urgent) and self.wants_more and self._evidence.has_turn_for_copy()
 
     def take(self, sample: Sample) -> None:
         self._last, self.gap_seconds = sample, next_gap(self.gap_seconds)

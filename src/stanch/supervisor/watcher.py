@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import threading
 import time
 from dataclasses import replace
@@ -22,6 +23,7 @@ _FIRST_TICK_SECONDS = 0.04
 _LONGEST_TICK_SECONDS = 1.0
 _TICKS_PER_AGE = 150  # A run that has lasted longer needs samples less often.
 _CALM_TICKS_PER_AGE = 50
+_TICK_SPREAD = 0.8, 1.2
 _COPY_ON_WRITE_SECONDS = 2.0
 _LATE_ANSWER_SECONDS = 0.2
 _DEVICE_SAMPLE_SECONDS = 0.5  # A program that runs out of device memory waits only briefly for its snapshot.
@@ -151,7 +153,8 @@ class Watcher:
             return _FIRST_TICK_SECONDS
         is_calm = age_seconds >= _YOUNG_SECONDS and not self.investigator.is_interested(self.now())
         seconds = age_seconds / (_CALM_TICKS_PER_AGE if is_calm else _TICKS_PER_AGE)
-        return min(max(seconds, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS)
+        # Uneven, so that workers take turns at snapshots, and samples do not keep meeting one point of a step.
+        return min(max(seconds, _FIRST_TICK_SECONDS), _LONGEST_TICK_SECONDS) * random.uniform(*_TICK_SPREAD)
 
     def _tick(self) -> None:
         try:

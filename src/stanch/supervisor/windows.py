@@ -55,7 +55,7 @@ class Windows:
         self._left, self.due_seconds = max(self._left, 1), 0.0
 
     def open_if_due(self, sample: Sample, grown: set[str]) -> None:
-        if sample.seconds < self.due_seconds or self._left < 1:
+        if sample.seconds < self.due_seconds or self._left < 1 or not self._evidence.has_turn_for_window():
             return
         self._left -= 1
         self.due_seconds = sample.seconds + self._gap_seconds

@@ -4,9 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from stanch.model.diagnosis import Progress
+from stanch.analysis import experiments
+from stanch.analysis.trials import Trials
+from stanch.model.diagnosis import Diagnosis, Progress
 from stanch.model.records import Condition, Ending, Release, Trial
 from stanch.recording.writer import Writer
 from stanch.supervisor.investigator import Depth
@@ -35,6 +38,15 @@ class Lab:
         self.results: list[list[int | None]] = []
         self.output = ""
         self._started = time.monotonic()
+
+    @cached_property
+    def trials(self) -> Trials:
+        """Those that have run so far."""
+        return Trials(self.writer.recording())
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return experiments.compare(self.trials)
 
     def run(
         self,
@@ -94,8 +106,7 @@ class Lab:
         )
 
     def skip(self, summary: str) -> None:
-        run = self.writer.run
-        self.writer.set_run(replace(run, untried=(*run.untried, summary)))
+        self._amend_run(untried=(*self.writer.run.untried, summary))
 
     def amend_last(self, **changes: Any) -> None:
         trials = self.writer.run.trials
@@ -110,5 +121,9 @@ class Lab:
         self.facts |= session.order("set_up", condition)
 
     def _record(self, index: int, trial: Trial) -> None:
-        run = self.writer.run
-        self.writer.set_run(replace(run, trials=(*run.trials[:index], trial)))
+        self._amend_run(trials=(*self.writer.run.trials[:index], trial))
+
+    def _amend_run(self, **changes: Any) -> None:
+        self.writer.set_run(replace(self.writer.run, **changes))
+        for outdated in ("trials", "diagnosis"):
+            vars(self).pop(outdated, None)

@@ -1,15 +1,13 @@
 """Choose each trial from what the earlier ones showed."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import takewhile
 
 from stanch import knowledge
 from stanch.analysis import experiments
 from stanch.analysis.case import Case, can_judge
+from stanch.analysis.expressions import NATIVE_CODE
 from stanch.analysis.gauge import Gauge
-from stanch.analysis.holders import NATIVE_CODE
-from stanch.analysis.trials import Trials
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Progress
@@ -49,21 +47,21 @@ class WorkloadError(StanchError):
 def quick_check(lab: Lab) -> Diagnosis:
     """Say only whether the workload leaks, and what holds it."""
     _baseline(lab, Patience(_QUICK_SECONDS * 1.5, _QUICK_SECONDS, lab.caps.trial_seconds), replace(_DEEP, windows=0))
-    return _diagnose(lab)
+    return lab.diagnosis
 
 
 def check(lab: Lab) -> Diagnosis:
     baseline = _baseline(lab, Patience(_CALM_SECONDS, _GROWING_SECONDS, lab.caps.trial_seconds), _DEEP)
-    diagnosis = _diagnose(lab)
+    diagnosis = lab.diagnosis
     if baseline.ending in ("hung", "crashed", "failed"):
         return diagnosis
     if diagnosis.verdict == "steady":
         _try_other_conditions(lab)
-        return _diagnose(lab)
+        return lab.diagnosis
     finding = diagnosis.findings[0] if diagnosis.findings else None
     if finding is None or lab.writer.recording().histories[0].process.pid not in finding.pids:
         return diagnosis  # Trials are compared by their first process alone.
-    gauge = _trials(lab).gauge()
+    gauge = lab.trials.gauge()
     fewest = _GARBAGE_STEPS if finding.kind == "garbage" else 0
     reference = lab.run(
         Trial("reference"),
@@ -75,21 +73,13 @@ def check(lab: Lab) -> Diagnosis:
         _find_trigger(lab, reference)
         diagnosis = _look_for_plateau(lab, baseline)
     _try_remedies(lab, diagnosis, reference)
-    return _diagnose(lab)
+    return lab.diagnosis
 
 
 def interrupted(recording: Recording) -> Diagnosis:
     diagnosis = experiments.diagnose(recording)
     verdict = "inconclusive" if diagnosis.verdict == "steady" else diagnosis.verdict
     return replace(diagnosis, verdict=verdict, advice="The trials were interrupted.")
-
-
-def _diagnose(lab: Lab) -> Diagnosis:
-    return experiments.diagnose(lab.writer.recording())
-
-
-def _trials(lab: Lab) -> Trials:
-    return Trials(lab.writer.recording())
 
 
 def _baseline(lab: Lab, patience: Patience, depth: Depth) -> Trial:
@@ -132,24 +122,24 @@ def _suspect(session: Session) -> str | None:
 
 
 def _try_other_conditions(lab: Lab) -> None:
-    conditions: list[Condition] = ["new-threads"] * (not lab.facts["is_async"])
-    for condition in conditions + ["reloads"] * lab.facts["has_state"]:
+    applies: dict[Condition, bool] = {"new-threads": not lab.facts["is_async"], "reloads": lab.facts["has_state"]}
+    for condition in filter(applies.get, applies):
         if not lab.has_time_for_another(1.0):
             lab.skip(condition)
             continue
         _watch_closely(
             lab, condition, Patience(_QUICK_SECONDS, _GROWING_SECONDS, _SIDE_TRIAL_SECONDS, condition), _DEEP
         )
-        if _diagnose(lab).verdict in ALARMS:
+        if lab.diagnosis.verdict in ALARMS:
             return
 
 
 def _find_trigger(lab: Lab, reference: Trial) -> None:
-    yardstick = _trials(lab).trigger_yardstick()
+    yardstick = lab.trials.trigger_yardstick()
     if yardstick is None:
         return
     lab.run(Trial("repeats"), lambda s, _: routines.repeat_each_input(s, *yardstick), _SHALLOW, suspect=lambda _: None)
-    if _diagnose(lab).trigger is None and reference.distinct_shapes > 1:
+    if lab.diagnosis.trigger is None and reference.distinct_shapes > 1:
 
         def drive(session: Session, _: str) -> Ending:
             session.order("keep_to_shapes", _SHAPES_KEPT, session.feed())
@@ -160,44 +150,42 @@ def _find_trigger(lab: Lab, reference: Trial) -> None:
 
 def _look_for_plateau(lab: Lab, baseline: Trial) -> Diagnosis:
     """Growth that only new inputs cause may be a cache, which is a straight line until it is full."""
-    diagnosis = _diagnose(lab)
+    diagnosis = lab.diagnosis
     if diagnosis.verdict != "leak" or diagnosis.trigger not in ("new-values", "new-shapes"):
         return diagnosis
     if baseline.ending != "enough" or baseline.inputs_ran_out_at:
         return diagnosis
-    is_opaque = _trials(lab).main.findings[0].holder in (None, NATIVE_CODE)
+    is_opaque = lab.trials.main.findings[0].holder in (None, NATIVE_CODE)
     seconds = lab.caps.trial_seconds if is_opaque else min(_PYTHON_CACHE_SECONDS, lab.caps.trial_seconds)
     lab.run(
         Trial("long"),
         lambda s, title: routines.until_level(s, seconds, lambda s: lab.tell(_progress(s, title))),
         _SHALLOW,
     )
-    return _diagnose(lab)
+    return lab.diagnosis
 
 
 def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
-    if not diagnosis.findings or not _trials(lab).remedy_yardstick():
+    if not diagnosis.findings or not lab.trials.remedy_yardstick():
         return
-    samples = _trials(lab).samples("reference")
+    samples = lab.trials.samples("reference")
     seconds = _SLOWEST_REMEDY * max(routines.REFERENCE_SECONDS, samples[-1].seconds - samples[0].seconds)
-    drive = partial(
-        _for_steps, reference.steps, min(seconds + _RELOADS * lab.facts["setup_seconds"], lab.caps.trial_seconds)
-    )
+    seconds = min(seconds + _RELOADS * lab.facts["setup_seconds"], lab.caps.trial_seconds)
+
+    def drive(session: Session, _title: str) -> Ending:
+        return routines.for_steps(session, reference.steps, seconds)
+
     signature = paste.Signature(lab.workload, lab.facts["is_async"], reference.steps)
     evidence = _evidence(lab, diagnosis.findings)
     for fix, match in knowledge.fixes_for(evidence)[:_MOST_REMEDIES]:
         change = paste.write(fix, match, signature)
-        has_cure = any(remedy.cured for remedy in _diagnose(lab).remedies)
+        has_cure = any(remedy.cured for remedy in lab.diagnosis.remedies)
         if change and not lab.has_time_for_another(0.5 if has_cure else 1.0):
             lab.skip(change.summary)
         elif change:
             trial = Trial("remedy", summary=change.summary, change=change.text, is_for_free_heap=fix.is_for_free_heap)
             lab.run(trial, drive, _SHALLOW, change.settings, change.code)
             lab.amend_last(results_changed=_results_changed(lab.results[0], lab.results[1], lab.results[-1]))
-
-
-def _for_steps(steps: int, seconds: float, session: Session, _title: str) -> Ending:
-    return routines.for_steps(session, steps, seconds)
 
 
 def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
@@ -207,8 +195,10 @@ def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
     lines += [f"site: {frame}" for frame in first.site] + [f"also: {finding.holder}" for finding in findings]
     lines += [f"emptied: {r.expression}" for r in lab.writer.run.trials[0].releases if r.action == "empty"]
     quick_seconds = _QUICK_DEVICE_SETUP_SECONDS if first.layer == "device" else routines.REFERENCE_SECONDS
-    lines += ["quick setup"] * (lab.facts["has_state"] and lab.facts["setup_seconds"] < quick_seconds)
-    lines += ["free heap"] * bool(_trials(lab).stranded_per_step())
+    if lab.facts["has_state"] and lab.facts["setup_seconds"] < quick_seconds:
+        lines.append("quick setup")
+    if lab.trials.stranded_per_step():
+        lines.append("free heap")
     return "\n".join(lines)
 
 

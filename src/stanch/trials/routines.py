@@ -168,7 +168,7 @@ def release(session: Session, container: str | None, releases: list[Release]) ->
     def measure(action: Literal["collect", "empty", "drop"], expression: str) -> None:
         nonlocal before
         after = session.read_meters()
-        for _ in range(_THREADS_EXIT_LOOKS * (after.get(meters.THREADS, 0) > LEAST_THREADS)):
+        for _ in range(_THREADS_EXIT_LOOKS if after.get(meters.THREADS, 0) > LEAST_THREADS else 0):
             time.sleep(_LOOK_SECONDS)  # Threads exit some time after their owner is gone.
             earlier, after = after, session.read_meters()
             if earlier[meters.THREADS] <= after[meters.THREADS]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,7 +94,7 @@ class Session:
 
     def order(self, name: str, *arguments: object, patience_seconds: float = _PATIENCE_SECONDS) -> dict[str, Any]:
         self._deadline = time.monotonic() + (_SETUP_SECONDS if name in ("load", "set_up") else self._caps.trial_seconds)
-        try:
+        with self._noticing_end():
             while not self.watcher.adopt_link():
                 if self._process.poll() is not None:
                     raise EOFError
@@ -104,8 +104,6 @@ class Session:
             while answer is None:
                 self.stuck_at = stacks.python_frames(stack, self.watcher.working_folder)
                 answer, stack = self.watcher.ask(wire.ORDER, None, _PATIENCE_SECONDS)
-        except (EOFError, OSError, psutil.Error, RefusedError):
-            raise EndedError(self._ending or "crashed") from None
         self._deadline = float("inf")
         if name == "set_up":
             self._start_bytes = self._family_bytes()
@@ -133,9 +131,9 @@ class Session:
         if before and (done := self.steps - before.meters[meters.STEPS]):
             gained = _resident(after) - _resident(before)
             self._bytes_per_step = (self._bytes_per_step + max(0.0, gained / done)) / 2
-            least_seconds = max(
-                seconds * (paced < steps and count > 1), self._bytes_per_step * done / _MOST_BYTES_PER_SECOND
-            )
+            least_seconds = self._bytes_per_step * done / _MOST_BYTES_PER_SECOND
+            if paced < steps and count > 1:
+                least_seconds = max(least_seconds, seconds)
             time.sleep(max(0.0, min(least_seconds, 0.1) - (time.monotonic() - start)))
 
     def sample(self, extra: Mapping[str, float] | None = None) -> Sample:
@@ -147,18 +145,14 @@ class Session:
             meters.STEP_SECONDS: self.progress.get("step_seconds", 0.0),
             **(extra or {}),
         }
-        try:
+        with self._noticing_end():
             self._last = self.watcher.sample(values, self._running)
-        except (EOFError, OSError, psutil.Error):
-            raise EndedError(self._ending or "crashed") from None
         return self._last
 
     def read_meters(self) -> dict[str, float]:
         """Return the meters without recording them."""
-        try:
+        with self._noticing_end():
             return self.watcher.read()[0]
-        except (EOFError, OSError, psutil.Error):
-            raise EndedError(self._ending or "crashed") from None
 
     def output(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
@@ -174,6 +168,13 @@ class Session:
         self.supervisor.finish()
         self._log.close()
         return status
+
+    @contextlib.contextmanager
+    def _noticing_end(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError, psutil.Error, RefusedError):
+            raise EndedError(self._ending or "crashed") from None
 
     def _guard(self) -> None:
         rounds = 0
@@ -198,7 +199,7 @@ class Session:
         sizes = [0]
         for process in self._family:
             with contextlib.suppress(psutil.Error):
-                sizes.append(process.memory_info().rss * (not outside.is_copy(process.pid)))
+                sizes.append(0 if outside.is_copy(process.pid) else process.memory_info().rss)
         return max(sizes)
 
     def _kill(self) -> None:

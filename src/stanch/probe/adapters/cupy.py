@@ -48,9 +48,10 @@ def inspectors(cupy: Any, kept: list[object]) -> list[Inspector]:
 
     def size(array: Any) -> int:
         memory = array.data.mem
-        is_new = memory.ptr not in counted
+        if memory.ptr in counted:
+            return 0
         counted.add(memory.ptr)
-        return weight.on_device(memory.size * is_new)
+        return weight.on_device(memory.size)
 
     def describe(array: Any) -> str:
         return f"{array.dtype}{list(array.shape)} on cuda:{array.data.device_id}"

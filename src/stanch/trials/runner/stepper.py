@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from stanch.model.awaiting import Awaiter
 from stanch.trials.runner import loading, release
 from stanch.trials.runner.feed import NOT_YET, Feed
 from stanch.trials.runner.values import fingerprint, shape
@@ -22,7 +23,7 @@ _PROTOCOL_ERRORS = (StopIteration, StopAsyncIteration, GeneratorExit)
 class Stepper:
     def __init__(self, roots: dict[str, Any]) -> None:
         self._roots = roots
-        self._loop: Any = None
+        self._finish = Awaiter().finish
         self._steps = self._failures = 0
         self._step_seconds = 0.0
         self._results: list[int | None] = []
@@ -164,11 +165,4 @@ class Stepper:
 
     def _call(self, name: str, *arguments: Any) -> Any:
         function = self._workload.get(name)
-        result = function(*arguments) if function else None
-        if not inspect.iscoroutine(result):
-            return result
-        if self._loop is None:
-            import asyncio
-
-            self._loop = asyncio.new_event_loop()
-        return self._loop.run_until_complete(result)
+        return self._finish(function(*arguments)) if function else None

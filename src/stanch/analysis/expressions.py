@@ -1,0 +1,30 @@
+"""Write a path through the heap as the user would search for it."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
+from stanch.model.records import HeapNode
+
+NATIVE_CODE = "native code"
+
+_MOST_EXTRA_STEPS = 3
+_TRIAL_ROOTS = re.compile(r"^__main__\.(?=st(ate|ep)\b)")
+_REPEATS = re.compile(r"((?:[.\[][^.\[]+){1,3}?)\1{2,}")
+
+
+def path_to(nodes: Sequence[HeapNode], index: int) -> list[HeapNode]:
+    path = [nodes[index]]
+    while path[-1].parent >= 0:
+        path.append(nodes[path[-1].parent])
+    return path[::-1]
+
+
+def express(path: Sequence[HeapNode], below: Sequence[HeapNode] = (), is_trial: bool = False) -> str:
+    """The first steps `below` the path are added while they have names."""
+    root, *steps = path
+    text = f"{NATIVE_CODE} → <{root.type_name}>" if root.root == "native" else root.label
+    text += "".join(node.label or f" → <{node.type_name}>" for node in steps)
+    text += "".join(takewhile(bool, (node.label for node in below[:_MOST_EXTRA_STEPS])))
+    text = text.replace(".cell_contents", "")
+    return _REPEATS.sub(r"\1…", _TRIAL_ROOTS.sub("", text) if is_trial else text)
