@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import stanch
-from benchmarks.common import PROGRAMS, PYTHON, STANCH, diagnosis, run, show, start
+from benchmarks.common import PROGRAMS, PYTHON, STANCH, diagnosis, loop_environment, run, show, start
 from benchmarks.programs.ordinary import NAMES
 
 
@@ -44,7 +44,8 @@ def steady_steps():
 
 def itself():
     """stanch watching stanch"""
-    run([*STANCH, "run", "--json", "diagnosis.json", "-m", "stanch", "run", PROGRAMS / "loop.py", "python", 40])
+    command = [*STANCH, "run", "--json", "diagnosis.json", "-m", "stanch", "run", PROGRAMS / "loop.py"]
+    run(command, loop_environment("python", 40))
     show("verdict", diagnosis()["verdict"])
 
 

@@ -19,8 +19,13 @@ class Finished:
     seconds: float
 
 
-def start(command):
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+def loop_environment(kind, seconds, leak=False, path="loop.json"):
+    return os.environ | {"LOOP": json.dumps([str(path), kind, seconds, leak])}
+
+
+def start(command, env=None):
+    words = list(map(str, command))
+    process = subprocess.Popen(words, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
     process.started = time.monotonic()
     return process
 
@@ -34,8 +39,8 @@ def finish(process):
     return Finished(stdout, usage.ru_utime + usage.ru_stime, time.monotonic() - process.started)
 
 
-def run(command):
-    return finish(start(command))
+def run(command, env=None):
+    return finish(start(command, env))
 
 
 def diagnosis(path="diagnosis.json"):

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import socket
-import subprocess
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -15,7 +14,7 @@ from multiprocessing import get_context
 import numpy
 
 import stanch
-from benchmarks.common import PROGRAMS, PYTHON, show
+from benchmarks.common import PROGRAMS, PYTHON, show, start
 from benchmarks.programs import model
 
 CALLS, PER_SECOND, CALLS_PER_WORKER = 3000, 100, 500
@@ -55,26 +54,47 @@ def recycling():
 
 
 def recycling_peers():
-    """The same with a 3 s load and a restart every 500 calls"""
+    """The same with a 3 s load and a restart about every 500 calls"""
+    import loky
     import pebble
 
     os.environ["LOAD_SECONDS"] = "3"
-    for options in ([], ["--preload"]):
-        with socket.create_server(("127.0.0.1", 0), backlog=2000) as listener:
-            command = [*PYTHON, "-m", "gunicorn", "--chdir", PROGRAMS, "-b", f"fd://{listener.fileno()}", *options]
-            command += ["--max-requests", str(CALLS_PER_WORKER), "model:application()"]
-            server = subprocess.Popen(command, pass_fds=[listener.fileno()], stderr=subprocess.DEVNULL)
-
-            def request(_, address=listener.getsockname()):  # noqa: B008
-                with contextlib.closing(HTTPConnection(*address, timeout=60)) as connection:
-                    connection.request("GET", "/")
-                    connection.getresponse().read()
-
-            _offer_load(" ".join(["gunicorn", *options]), request)
-            server.terminate()
-            server.wait()
+    gunicorn = ["gunicorn", "--max-requests", CALLS_PER_WORKER, "--bind", "127.0.0.1:{port}"]
+    uvicorn = [*gunicorn, "--worker-class", "uvicorn_worker.UvicornWorker"]
+    granian = ["granian", "--interface", "wsgi", "--blocking-threads", 1, "--port", "{port}", "--factory"]
+    granian += ["--workers-max-rss", 170, "--rss-sample-interval", 1]
+    for label, command in (
+        ("gunicorn", [*gunicorn, "model:wsgi()"]),
+        ("gunicorn --preload", [*gunicorn, "--preload", "model:wsgi()"]),
+        ("gunicorn, uvicorn worker", [*uvicorn, "model:asgi()"]),
+        ("gunicorn, uvicorn worker, --preload", [*uvicorn, "--preload", "model:asgi()"]),
+        ("granian", [*granian, "model:wsgi"]),
+    ):
+        _offer_requests(label, command)
     with pebble.ProcessPool(1, CALLS_PER_WORKER, model.load, context=get_context("fork")) as pool:
         _offer_load("pebble", lambda number: pool.schedule(model.call, [number]).result())
+    with loky.ProcessPoolExecutor(1, initializer=model.load_in_loky, initargs=[CALLS_PER_WORKER]) as pool:
+        _offer_load("loky", lambda number: pool.submit(model.call, number).result())
+
+
+def _offer_requests(label, command):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    words = [str(word).format(port=port) for word in command]
+    server = start([*PYTHON, "-m", *words], os.environ | {"PYTHONPATH": str(PROGRAMS)})
+
+    def request(_):
+        with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            connection.request("GET", "/")
+            if connection.getresponse().read() != b"ok":
+                raise ConnectionError
+
+    try:
+        time.sleep(6)
+        _offer_load(label, request)
+    finally:
+        server.terminate()
+        server.wait()
 
 
 def transport():

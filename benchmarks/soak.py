@@ -1,4 +1,4 @@
-"""Doing it many times harms nothing."""
+"""Doing it many times, or to extreme programs, harms nothing."""
 
 import contextlib
 import sys
@@ -9,12 +9,21 @@ from http.client import HTTPConnection
 
 import psutil
 
-from benchmarks.common import PROGRAMS, PYTHON, STANCH, run, show, start
+from benchmarks.common import PROGRAMS, PYTHON, STANCH, diagnosis, run, show, start
 
 
 def snapshots():
     """1,000 snapshots beside busy numpy, torch and tokenizer threads"""
     show("result", run([*PYTHON, PROGRAMS / "snapshots.py", 1000]).stdout.strip())
+
+
+def shapes():
+    """500 threads, 64 workers, a linked list 10 million deep and a dict of 10 million entries"""
+    for shape in ("threads", "workers", "deep_list", "large_dict"):
+        result = run([*STANCH, "run", "--json", "diagnosis.json", PROGRAMS / "shapes.py", shape])
+        finding, wait = diagnosis()["findings"][0], result.seconds - diagnosis()["seconds"]
+        found = f"{finding['kind']} in {len(finding['pids'])} process(es), held by {finding['holder']}"
+        show(shape, f"{found}; longest stall {float(result.stdout) * 1e3:.0f} ms; answer {wait:.1f} s after the end")
 
 
 def attach_rounds():
@@ -41,4 +50,4 @@ def attach_rounds():
     show("requests", f"{outcomes['answered']:,} answered, {outcomes['lost']} lost, {threads} thread(s) left")
 
 
-SECTIONS = [snapshots, attach_rounds]
+SECTIONS = [snapshots, shapes, attach_rounds]

@@ -1,67 +1,111 @@
 """What watching costs."""
 
+import contextlib
+import itertools
 import json
+import os
+import time
+from pathlib import Path
 from statistics import median
 
-from benchmarks.common import PROGRAMS, PYTHON, STANCH, diagnosis, finish, run, show, start
+from benchmarks.common import PROGRAMS, PYTHON, STANCH, diagnosis, finish, loop_environment, run, show, start
 
-SECONDS = 60
+SECONDS, PEER_SECONDS = 60, 15
 MEMRAY = [*PYTHON, "-m", "memray", "run", "--quiet", "--force", "--aggregate", "--native", "-o", "memray.bin"]
+SCALENE = [*PYTHON, "-m", "scalene", "run"]
 
 
 def _beside_alone(watcher, *arguments):
-    """Run both at once, one on each core, so that the machine's changing speed cancels out."""
-    processes = [start([*command, PROGRAMS / "loop.py", *arguments]) for command in (PYTHON, watcher)]
-    return [(json.loads(result.stdout), result.cpu_seconds) for result in map(finish, processes)]
+    """Run both at once and keep swapping their cores, so that the machine's changing speed cancels out."""
+    files = Path("alone.json"), Path("watched.json")
+    processes = [
+        start([*command, PROGRAMS / "loop.py"], loop_environment(*arguments, path=file))
+        for command, file in zip((PYTHON, watcher), files, strict=True)
+    ]
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    for turn in itertools.count():
+        states = [_read(file) for file in files]
+        if any("steps" in state for state in states):
+            break
+        for side, state in enumerate(states):
+            with contextlib.suppress(KeyError, ProcessLookupError):
+                os.sched_setaffinity(state["pid"], [cores[(side + turn) % 2]])
+        time.sleep(0.5)
+    totals = [{"all_cpu_seconds": finish(process).cpu_seconds} for process in processes]
+    results = [_read(file) | total for file, total in zip(files, totals, strict=True)]
+    for file in files:
+        file.unlink()
+    return results
+
+
+def _read(file):
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(file.read_text())
+    return {}
 
 
 def steady():
-    """CPU time per step of a steady program, as a ratio to the program alone"""
-    for kind in ("python", "spacy", "torch"):
-        for name, watcher, seconds in (("stanch", [*STANCH, "run"], SECONDS), ("memray", MEMRAY, SECONDS / 6)):
-            (alone, alone_cpu), (watched, all_cpu) = _beside_alone(watcher, kind, seconds)
-            per_step = alone_cpu / alone["steps"] * watched["steps"]
-            own = watched["cpu_seconds"] / (alone["cpu_seconds"] / alone["steps"] * watched["steps"])
-            extra = (watched["resident_bytes"] - alone["resident_bytes"]) / 1e6
-            show(f"{kind}, {name}", f"{all_cpu / per_step:.3f}x in all, {own:.3f}x in the process, {extra:+.1f} MB")
+    """CPU time of a steady program for the same steps, as a ratio to the program alone"""
+    watchers = (
+        ("stanch", [*STANCH, "run"], SECONDS),
+        ("memray", MEMRAY, PEER_SECONDS),
+        ("scalene", SCALENE, PEER_SECONDS),
+    )
+    for kind, (name, watcher, seconds) in itertools.product(("python", "spacy", "torch"), watchers):
+        alone, watched = _beside_alone(watcher, kind, seconds)
+        in_loop = alone["loop_cpu_seconds"] * watched["steps"] / alone["steps"]
+        expected = in_loop + alone["all_cpu_seconds"] - alone["loop_cpu_seconds"]
+        extra = (watched["resident_bytes"] - alone["resident_bytes"]) / 1e6
+        ratios = watched["all_cpu_seconds"] / expected, watched["loop_cpu_seconds"] / in_loop
+        show(f"{kind}, {name}", "{:.3f}x in all, {:.3f}x in the loop, {:+.1f} MB".format(*ratios, extra))
 
 
 def leaking():
-    """Steps per second of a leaking program with the whole diagnosis, as a ratio to the program alone"""
-    for kind in ("python", "torch"):
-        (alone, _), (watched, _) = _beside_alone([*STANCH, "run", "--json", "diagnosis.json"], kind, SECONDS, "leak")
+    """Steps of a leaking program with the whole diagnosis, as a ratio to those of a core of its own"""
+    for kind in ("python", "spacy", "torch"):
+        alone, watched = _beside_alone([*STANCH, "run", "--json", "diagnosis.json"], kind, SECONDS, True)
+        # stanch's processes take time from both, so the one alone is counted by its CPU time.
+        ratio = watched["steps"] / (alone["steps"] / alone["loop_cpu_seconds"] * SECONDS)
         finding = diagnosis()["findings"][0]
-        show(kind, f"{watched['steps'] / alone['steps']:.3f}x, {finding['holder']} at {finding['site'][0]}")
+        show(kind, f"{ratio:.3f}x, {finding['holder']} at {finding['site'][0]}")
 
 
 def census():
     """A sized census with root paths, of torch and a million or ten million more objects"""
-    stanch, guppy, larger = (
-        json.loads(run([*PYTHON, PROGRAMS / "census.py", tool, count]).stdout)
-        for tool, count in (("stanch", 10**6), ("guppy", 10**6), ("stanch", 10**7))
-    )
-    ratio = guppy["cpu_seconds"] / stanch["cpu_seconds"]
-    show("1 million", f"{stanch['cpu_seconds']:.2f} s against guppy3's {guppy['cpu_seconds']:.2f} s: {ratio:.1f}x less")
-    show("10 million", ", ".join(f"{larger[key] / stanch[key]:.1f}x the {key}" for key in ("cpu_seconds", "bytes")))
+
+    def measure(tool, count):
+        return json.loads(run([*PYTHON, PROGRAMS / "census.py", tool, count]).stdout)
+
+    pairs = [(measure("stanch", 10**6), measure("guppy", 10**6)) for _ in range(5)]
+    ours, theirs = (median(result["cpu_seconds"] for result in side) for side in zip(*pairs, strict=True))
+    show("1 million", f"{ours:.2f} s against guppy3's {theirs:.2f} s: {theirs / ours:.1f}x less")
+    larger = measure("stanch", 10**7)
+    ratios = larger["cpu_seconds"] / ours, larger["bytes"] / pairs[0][0]["bytes"]
+    show("10 million", "{:.1f}x the time, {:.1f}x the memory".format(*ratios))
 
 
 def stalls():
-    """The longest that a thread of a 1.5 GB process waits"""
-    for name, command in (("alone", PYTHON), ("stanch", [*STANCH, "run"])):
-        longest = json.loads(run([*command, PROGRAMS / "stalls.py"]).stdout)
-        show(
-            name,
-            f"{longest['snapshot'] * 1e3:.0f} ms, and {longest['window'] * 1e3:.0f} ms around an allocation window",
+    """The longest that a thread waits"""
+    for heap, (name, command) in itertools.product(
+        ("1.5 GB", "objects"), (("alone", PYTHON), ("stanch", [*STANCH, "run"]))
+    ):
+        longest = json.loads(run([*command, PROGRAMS / "stalls.py", heap]).stdout)
+        figures = (
+            f"{longest['snapshot'] * 1e3:.0f} ms, and {longest['window'] * 1e3:.0f} ms around an allocation window"
         )
+        show(f"{'torch and 1 million objects' if heap == 'objects' else heap}, {name}", figures)
 
 
 def start_up():
     """Time added to a script that does nothing"""
-    with open("nothing.py", "w"):
-        commands = [*PYTHON, "nothing.py"], [*STANCH, "run", "nothing.py"], [*PYTHON, "-c", "import stanch"]
+    Path("nothing.py").touch()
+    commands = [*PYTHON, "nothing.py"], [*STANCH, "run", "nothing.py"], [*PYTHON, "-c", "import stanch"]
     alone, watched, imported = map(median, zip(*([run(c).seconds for c in commands] for _ in range(15)), strict=True))
     show("stanch run", f"{(watched - alone) * 1e3:.0f} ms")
     show("import stanch", f"{(imported - alone) * 1e3:.1f} ms")
+    for name, peer in (("memray", MEMRAY), ("scalene", SCALENE)):
+        added = median(run([*peer, "nothing.py"]).seconds for _ in range(3)) - alone
+        show(name, f"{added * 1e3:,.0f} ms: {added / (watched - alone):.1f}x as long")
 
 
 SECTIONS = [steady, leaking, census, stalls, start_up]

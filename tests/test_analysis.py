@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import made_up
 import pytest
@@ -114,3 +115,31 @@ def test_a_route_is_named_only_if_the_traffic_can_tell_it_from_the_others(share_
         malloc_used_bytes=lambda t: 2e4 * done(t) + rng.uniform(0, 1e5),
     )
     assert (diagnosis.verdict, diagnosis.findings[0].route) == ("leak", route)
+
+
+def test_a_worker_without_snapshots_goes_with_those_that_grow_alike():
+    (seen,) = made_up.leak().histories
+    unseen = replace(seen, process=replace(seen.process, pid=2), snapshots=())
+    (finding,) = diagnose(replace(made_up.leak(), histories=(unseen, seen))).findings
+    assert (finding.holder, finding.pids) == ("serve.cache[*]", (2, 1))
+    assert finding.bytes_per_second == pytest.approx(2e6)
+    assert "not seen in 1 of" in finding.notes[0]
+
+
+def test_what_piles_up_is_unknown_without_a_look_inside():
+    assert judge(malloc_used_bytes=lambda t: 1e6 * t).findings[0].held is None
+
+
+def test_snapshots_show_a_leak_that_the_steps_passing_needs_drown():
+    rng = random.Random(0)
+    samples = made_up.samples(malloc_used_bytes=lambda t: 5e7 + 3e4 * t + rng.uniform(0, 1e7))
+    diagnosis = diagnose(made_up.recording(samples, made_up.snapshots([2, 5, 10, 18], 30, 1000)))
+    assert (diagnosis.verdict, diagnosis.findings[0].holder) == ("leak", "serve.cache[*]")
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(1024, "leak"), (20_000, "steady")])
+def test_descriptors_that_stop_at_their_limit_have_leaked(limit, verdict):
+    recording = made_up.recording(made_up.samples(descriptors=lambda t: min(100 * t, 1024)))
+    (history,) = recording.histories
+    history = replace(history, process=replace(history.process, descriptor_limit=limit))
+    assert diagnose(replace(recording, histories=(history,))).verdict == verdict

@@ -75,6 +75,11 @@ def test_a_leak_on_reload(lab):
     )
 
 
+def test_a_cache_that_filled_in_the_baseline_is_no_leak_in_threads(lab):
+    result = check(lab, "len(cache) < 1000 and cache.append(bytearray(3000))", setup="pass", top="cache = []")
+    assert (result.status, result.diagnosis["trigger"]) == (0, None)
+
+
 def test_the_python_owner_of_native_memory_is_found_by_releasing_it(lab):
     setup = "return {'other': bytearray(30_000_000), 'db': sqlite3.connect(':memory:').execute('create table t (x)').connection}"
     result = check(
@@ -88,6 +93,23 @@ def test_a_cache_without_a_readable_limit_is_followed_to_its_plateau(lab):
     result = check(lab, "x in cache or len(cache) >= 4500 or cache.update({x: bytearray(3000)})", top="cache = {}")
     assert (result.status, result.verdict, result.finding["holder"]) == (0, "bounded", "work.cache[*]")
     assert result.finding["level_bytes"] == pytest.approx(14e6, rel=0.25)
+
+
+def test_a_cache_that_quick_steps_fill_at_once_is_named(lab):
+    source = "cache = {}\ndef step(state, x): cache.setdefault(x % 3000, bytearray(8000))"
+    result = lab.stanch("check", lab.write(source, "work.py"))
+    assert (result.verdict, result.finding["holder"]) == ("bounded", "work.cache[*]")
+    assert result.finding["level_bytes"] == pytest.approx(24e6, rel=0.25)
+
+
+def test_running_out_of_descriptors_is_no_plateau(lab):
+    source = "import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))\nfiles = []\n"
+    result = lab.stanch("check", lab.write(source + "def step(state, x): files.append(open(__file__))", "work.py"))
+    assert (result.verdict, result.finding["holder"], result.diagnosis["trigger"]) == (
+        "leak",
+        "work.files[*].buffer",
+        "every-step",
+    )
 
 
 def test_garbage_is_cured_by_collecting(lab):

@@ -85,10 +85,9 @@ def test_several_causes_are_ranked_by_bytes(lab):
     ]
 
 
-def test_a_container_with_a_limit_is_bounded_before_it_is_full(lab):
-    result = diagnose(
-        lab, "import collections\nrecent = collections.deque(maxlen=50_000)", "recent.append(bytearray(2000))"
-    )
+def test_containers_with_limits_are_bounded_before_they_are_full(lab):
+    setup = "import collections\nrecent = [collections.deque(maxlen=10_000) for _ in range(5)]"
+    result = diagnose(lab, setup, "recent[n % 5].append(bytearray(2000))")
     assert result.verdict == "bounded"
     assert result.finding["level_bytes"] == pytest.approx(103e6, rel=0.1)
 

@@ -109,18 +109,34 @@ def test_none_of_the_programs_code_is_run(lab, in_place):
     assert result.finding["holder"].startswith("support.kept[*]")
 
 
-@pytest.mark.xfail(sys.version_info < (3, 11), reason="a known limit of 3.10, which docs/run.md states")
 def test_no_collection_runs_on_the_probes_thread(lab):
+    # With -E the probe starts after the thresholds are set. Set during a request, they would replace the probe's.
     source = """
         import gc, threading, support
+        from stanch.probe import agent
         threads = set()
         gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
-        gc.set_threshold(20)
+        gc.set_threshold(1, 1000, 1000)
+        agent.start_from_environment()
         for number in support.steps(snapshots=5, seconds=6):
             support.kept.append([f"{number:2000}"])
-        print(threads == {threading.get_ident()}, gc.isenabled())
+        print(threads == {threading.get_ident()})
     """
-    succeeds(lab.run(source), "True True\n")
+    succeeds(lab.stanch("run", sys.executable, "-E", lab.write(source)), "True\n")
+
+
+def test_a_fork_during_a_request_gets_the_programs_thresholds(lab):
+    source = """
+        import gc, os, sys, threading, time
+        from stanch.probe import agent, collector
+        before, is_asked = gc.get_threshold(), threading.Event()
+        collector.start_thread(lambda: (is_asked.set(), time.sleep(100)))
+        is_asked.wait()
+        if not os.fork():
+            os._exit(gc.get_threshold() != before or not gc.isenabled())
+        print(gc.get_threshold() != before, os.wait()[1])
+    """
+    succeeds(lab.alone(source), "True 0\n")
 
 
 def test_a_walk_in_place_keeps_no_local_alive(lab):

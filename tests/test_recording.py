@@ -1,6 +1,7 @@
 import json
 import random
 import sqlite3
+import zlib
 from contextlib import closing, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -113,3 +114,11 @@ def test_any_values_in_the_records_are_reported_on_or_refused(tmp_path_factory, 
                 "UPDATE records SET body = ? WHERE id = ?", (json.dumps(mutate(json.loads(body), rng)).encode(), row)
             )
     report_or_refuse(path)
+
+
+def test_a_recording_that_expands_too_far_is_refused_before_it_is_parsed(tmp_path):
+    path, bomb = save(made_up.leak(), tmp_path / "a.db"), zlib.compress(bytes(60 << 20))
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executemany("INSERT INTO records VALUES (NULL, 2, 'snapshot', ?)", [(bomb,)] * 20)
+    with pytest.raises(StanchError, match="expands to more than 1 GiB"):
+        read(path)

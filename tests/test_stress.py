@@ -13,11 +13,12 @@ LEAK = "support.leak(4, seconds=5)"
         f"import gc\nsupport.kept.append([])\ngc.freeze()\n{LEAK}",
         f"import gc\ngc.disable()\n{LEAK}",
         f"chain = None\nfor _ in range(300_000): chain = [chain]\n{LEAK}",
+        f"table = {{f'{{n}}': [n] for n in range(300_000)}}\n{LEAK}",
         f"import os, sys\nsys.argv[1:] or (support.leak(1), os.execv(sys.executable, [sys.executable, __file__, 'again']))\n{LEAK}",
         f"import os\nif os.fork(): os.wait(); os._exit(0)\nos.setsid(); os.chdir('/'); os.closerange(3, 2000)\n{LEAK}",
         f"import threading\nthreading.Thread(target=lambda: {LEAK}).start()",
     ],
-    ids=["500 threads", "frozen", "no gc", "deep list", "exec", "daemon", "main thread ends first"],
+    ids=["500 threads", "frozen", "no gc", "deep list", "large dict", "exec", "daemon", "main thread ends first"],
 )
 def test_the_holder_is_named(lab, source):
     result = lab.run("import support\n" + source)

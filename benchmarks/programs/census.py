@@ -6,7 +6,7 @@ import resource
 import sys
 import time
 
-import torch
+import torch  # noqa: F401
 
 
 class Row:
@@ -15,23 +15,20 @@ class Row:
 
 
 def measure(tool):
+    import guppy
+
+    from stanch.probe.heap.capture import capture
+
     start, start_bytes = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     if tool == "stanch":
-        from stanch.probe.heap.capture import capture
-
         gc.disable()
         kept = []
         capture(kept)
     else:
-        import guppy
-
         heap = guppy.hpy().heap()
         str(heap), str((heap & Row).byid[0].shpaths)
     gained = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start_bytes) * 1024
-    print(
-        json.dumps({"cpu_seconds": time.process_time() - start, "bytes": gained, "torch": torch.__version__}),
-        flush=True,
-    )
+    print(json.dumps({"cpu_seconds": time.process_time() - start, "bytes": gained}), flush=True)
 
 
 rows = [Row(number) for number in range(int(sys.argv[2]) // 4)]

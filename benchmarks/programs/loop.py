@@ -1,8 +1,9 @@
-"""loop.py KIND SECONDS [leak]: work for so long, and print what that took."""
+"""Work for a while, and write down what that took. `LOOP` holds the arguments, which profilers pass differently."""
 
 import json
-import sys
+import os
 import time
+from pathlib import Path
 
 
 def python():
@@ -25,17 +26,18 @@ def torch():
     return torch.no_grad()(lambda: model(torch.ones(32, 256)))
 
 
-def main(kind, seconds, leak=False):
+def main(path, kind, seconds, leak=False):
     step, kept, steps = globals()[kind](), [], 0
-    end = time.monotonic() + float(seconds)
+    Path(path).write_text(json.dumps({"pid": os.getpid()}))
+    start, end = time.process_time(), time.monotonic() + seconds
     while time.monotonic() < end:
         step()
         steps += 1
         if leak:
             kept.append(bytearray(500))
-    with open("/proc/self/status") as status:
-        resident = int(status.read().partition("VmRSS:")[2].split()[0]) * 1024
-    print(json.dumps({"steps": steps, "cpu_seconds": time.process_time(), "resident_bytes": resident}))
+    resident = int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) * 1024
+    figures = {"steps": steps, "loop_cpu_seconds": time.process_time() - start, "resident_bytes": resident}
+    Path(path).write_text(json.dumps(figures))
 
 
-main(*sys.argv[1:])
+main(*json.loads(os.environ["LOOP"]))

@@ -27,14 +27,33 @@ def call(value):
     return model(value)
 
 
-def application():
+def load_in_loky(calls):
+    """loky replaces a worker that has grown by a fixed amount."""
+    import loky.process_executor
+
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = calls * LEAK_BYTES
     load()
 
-    def wsgi(environ, start_response):
+
+def wsgi():
+    load()
+
+    def application(environ, start_response):
         start_response("200 OK", [("Content-Length", "2")])
         return [call(b"ok")]
 
-    return wsgi
+    return application
+
+
+def asgi():
+    load()
+
+    async def application(scope, receive, send):
+        if scope["type"] == "http":
+            await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
+            await send({"type": "http.response.body", "body": call(b"ok")})
+
+    return application
 
 
 @functools.cache

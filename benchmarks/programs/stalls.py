@@ -1,10 +1,18 @@
-"""Leak inside a 1.5 GB process, beside a busy thread, and print the longest that either waited."""
+"""stalls.py HEAP: leak inside a large process, beside a busy thread, and print the longest that either waited."""
 
+import gc
 import json
+import sys
 import threading
 import time
 
-ballast = [b"x" * (5000 + number % 2) for number in range(300_000)]
+if sys.argv[1] == "objects":
+    import torch  # noqa: F401
+
+    ballast = [[f"row {number}", [number + 0.5]] for number in range(250_000)]
+else:
+    ballast = [b"x" * (5000 + number % 2) for number in range(300_000)]
+gc.freeze()  # Or the program's own collections would be its longest stalls.
 kept, stalls = [], {"snapshot": 0.0, "window": 0.0}
 end = time.monotonic() + 15
 

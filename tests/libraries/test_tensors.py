@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 def test_a_view_counts_the_storage_that_it_pins_once(lab):
     result = diagnose(lab, "import torch", "whole = torch.ones(10_000); state['items'] += [whole[:1], whole[1:2]]")
     assert (result.finding["holder"], result.finding["layer"]) == ('main() → state["items"][*]', "python")
-    assert not result.finding["notes"]
+    assert not any(finding["notes"] for finding in result.diagnosis["findings"])
 
 
 def test_a_sum_of_losses_keeps_its_graph_and_detach_cures_it(lab):

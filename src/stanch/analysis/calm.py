@@ -1,7 +1,7 @@
 """Findings of growth that is no leak: garbage, a bound that was reached, and memory that is free but kept."""
 
 from stanch import knowledge
-from stanch.analysis import growth
+from stanch.analysis import growth, holders
 from stanch.analysis.case import Case
 from stanch.analysis.curves import LEAST_RESIDENT_BYTES
 from stanch.analysis.expressions import NATIVE_CODE
@@ -55,6 +55,9 @@ def _bounded(case: Case) -> Finding | None:
         notes = (f"It is limited to {holder.limit_items:,} entries.",) if holder.limit_items else ()
         held = ", ".join(holder.types)
         return case.finding("bounded", "python", None, site, holder=holder.expression, held=held, notes=notes, **fields)
+    # It may have filled before the snapshots began.
+    if case.snapshots and (full := holders.full_container(case.snapshots[-1], gain, case.curves.is_between_steps)):
+        return case.finding("bounded", "python", None, site, holder=full[0], held=full[1], **fields)
     is_native = case.curves.native.gain >= gain / 2
     is_arena = is_native and site and site.fact and site.fact.kind == "allocator"
     return case.finding(
@@ -62,7 +65,7 @@ def _bounded(case: Case) -> Finding | None:
         "native" if is_native else "python",
         None,
         site,
-        holder=NATIVE_CODE if is_native and len(case.snapshots) >= 2 else None,
+        holder=NATIVE_CODE if is_native and case.has_seen_growth else None,
         held=growth.describe_native(site) if is_native else None,
         **fields,
     )

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from stanch.analysis import garbage, holders, sites
-from stanch.analysis.curves import Curves
+from stanch.analysis.curves import LEAST_NATIVE_BYTES, Curves
 from stanch.analysis.phases import working_phase
 from stanch.analysis.sites import Site
 from stanch.model import meters
@@ -16,10 +16,11 @@ from stanch.trend.shape import FEWEST_POINTS
 
 _LEAST_SECONDS = 1.0
 _PROVING_SNAPSHOTS = 4
-_PROVING_BYTES = 1_000_000
+_PROVING_BYTES = 1_000_000  # In a library, whose own caches fill for longer.
 _PROVING_PACE = 0.3  # Steps often slow down as what they keep grows.
 _LARGEST_BLOCK_BYTES = 512
 _LEAST_LAST_GAP_SHARE = 0.1
+_SEEN_SHARE = 0.2
 _NO_RATE = Rate(0.0, 0.0, 0.0)
 _SNAPSHOT_SLACK_SECONDS = 0.3
 
@@ -84,14 +85,15 @@ class Case:
         is_recent = self.snapshots and self.snapshots[-1].seconds >= self.curves.end_seconds - self.curves.seconds / 2
         if not is_recent or "saturated" in (self.curves.native.shape, self.curves.blocks.shape):
             return None
-        speed = sum(
-            holder.bytes_per_second
+        proven = [
+            holder
             for holder in self.holders
             if holder.still_growing
             and holder.snapshots >= _PROVING_SNAPSHOTS
-            and holder.bytes_gained >= _PROVING_BYTES
+            and holder.bytes_gained >= (LEAST_NATIVE_BYTES if holder.is_users else _PROVING_BYTES)
             and holder.last_pace >= _PROVING_PACE
-        )
+        ]
+        speed = sum(holder.bytes_per_second for holder in proven)
         return Rate(speed, speed, speed) if speed else None
 
     @property
@@ -109,6 +111,15 @@ class Case:
         if curves.native.level is None:
             return max(curves.resident.clear_gain, curves.blocks.gain * meters.BYTES_PER_BLOCK)
         return curves.native.clear_gain + curves.blocks.clear_gain * meters.BYTES_PER_BLOCK + curves.shared.clear_gain
+
+    @property
+    def has_seen_growth(self) -> bool:
+        """Tell whether malloc's figure gained a fair part of its whole gain between the first snapshot and the last."""
+        if len(self.snapshots) < 2:
+            return False
+        read = (s.meters for s in self.history.samples if s.seconds >= self.snapshots[0].seconds)
+        first = next(filter(None, map(meters.native_bytes, read)), None)
+        return first is not None and (self.curves.native.level or 0) - first >= _SEEN_SHARE * self.curves.native.gain
 
     def sites(self, kind: str, prefer_last: bool = True) -> list[Site]:
         traces = self.history.stacks

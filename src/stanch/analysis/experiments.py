@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from stanch.analysis import proof, remedies, triggers, verdict
+from stanch.analysis.gauge import Gauge
 from stanch.analysis.trials import Trials
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding
 from stanch.model.records import Condition, Recording
 
 _LEAST_SIDE_BYTES: dict[Condition, float] = {"new-threads": 1e6, "reloads": 4e6}
+_WARM_UP_SLACK = 1.5
 _SIDE_CONDITIONS: dict[Condition, str] = {
     "new-threads": "it is flat in one thread, and grows when each step has a new one",
     "reloads": "it is flat with one setup(), and grows when that is repeated",
@@ -26,7 +28,8 @@ def compare(trials: Trials) -> Diagnosis:
         diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, note))
     for condition, explanation in _SIDE_CONDITIONS.items():
         side = trials.judge(condition) if trials.find(condition) else None
-        if side and side.verdict in ALARMS and is_material(condition, side.findings[0], side.steps or 0):
+        least_bytes = least_side_bytes(trials, condition)
+        if side and side.verdict in ALARMS and is_material(side.findings[0], side.steps or 0, least_bytes):
             return replace(side, trigger=condition, trigger_detail=explanation)  # type: ignore[arg-type]
         if side and side.verdict == "inconclusive":
             diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, f"{condition}: too few steps ran to judge it."))
@@ -48,10 +51,16 @@ def compare(trials: Trials) -> Diagnosis:
     return diagnosis
 
 
-def is_material(condition: Condition, finding: Finding, steps: int) -> bool:
-    """Under a condition that the user did not ask about, a library's threads and caches warm up for longer."""
-    is_count = finding.layer in ("threads", "descriptors")
-    return is_count or (finding.bytes_per_step or 0.0) * steps >= _LEAST_SIDE_BYTES.get(condition, 0.0)
+def least_side_bytes(trials: Trials, condition: Condition) -> float:
+    """Under a condition that the user did not ask about, a library's threads and caches warm up for longer.
+
+    And those that filled in the baseline fill here too.
+    """
+    return _LEAST_SIDE_BYTES[condition] + _WARM_UP_SLACK * max(0.0, Gauge.LIVE.gain(trials.samples("baseline")) or 0.0)
+
+
+def is_material(finding: Finding, steps: int, least_bytes: float) -> bool:
+    return finding.layer in ("threads", "descriptors") or (finding.bytes_per_step or 0.0) * steps >= least_bytes
 
 
 def _with_plateau(trials: Trials, diagnosis: Diagnosis) -> Diagnosis:

@@ -18,6 +18,7 @@ _GARBAGE_SHARE = 0.3
 _MOST_HOLDERS = 4
 _SITE_SHARE_SLACK = 2.5
 _AMPLIFIED = 5
+_BEYOND_DOUBT = 4
 _WORK_TYPES = ("Task", "Future", "coroutine", "_WorkItem")
 
 
@@ -50,7 +51,7 @@ def find(case: Case, piles: list[Finding]) -> list[Finding]:
         owner = replace(owner, layer="native", held=held, notes=(note, *owner.notes))
         others = [held_by(case, holder, None, None) for holder in telling if holder not in owners]
         return _amplified(case, [owner, *others])
-    if _is_faint(case):
+    if _is_faint(case) or _is_doubtful(case, rate):
         return [held_by(case, holder, None, None) for holder in telling if holder.is_users]
     rest = rate.scaled(1 - visible / rate.value)
     return _amplified(case, [_unowned(case, rest), *(held_by(case, holder, None, None) for holder in telling)])
@@ -76,6 +77,12 @@ def _is_faint(case: Case) -> bool:
     least_native = 2 * LEAST_NATIVE_BYTES / QUIETER_BETWEEN_STEPS
     is_clear = (curves.native.rises and curves.native.gain >= least_native) or curves.resident.rises
     return curves.is_between_steps and not is_clear and not (curves.blocks.rises and curves.blocks.gain >= LEAST_BLOCKS)
+
+
+def _is_doubtful(case: Case, rate: Rate) -> bool:
+    """Tell whether the rise may be the luck of where in their steps the samples fell."""
+    rising = [curve for curve in case.curves.all if curve.rises]
+    return rate.low <= 0 and all(curve.gain < _BEYOND_DOUBT * curve.noise for curve in rising)
 
 
 def _has_unseen_objects(case: Case, growing: list[Holder]) -> bool:

@@ -17,6 +17,7 @@ _FEWEST_NEW = 4
 _OWN_SHARE = 0.3  # A path must gain this share of its parent's gain to explain it.
 _LEAST_BYTES = 256
 _LEAST_BYTES_WITHOUT_ITEMS = 64_000
+_MOST_FULL_PER_GAIN = 3  # The first of its growth passes for warm-up.
 _MOST_TYPES = 3
 _SEALED = ("functools._lru_cache_wrapper", "_queue.SimpleQueue")  # Their insides have no names.
 _PLAIN_TYPES = frozenset(
@@ -83,6 +84,14 @@ def largest(snapshot: Snapshot) -> tuple[str | None, str | None]:
     line = _heaviest_line(Comparison([replace(snapshot, nodes=()), snapshot]), root, 0, 1)
     path = [nodes[index] for index in (root, *line)]
     return express(path), _name(path[-1])
+
+
+def full_container(snapshot: Snapshot, gain_bytes: float, is_trial: bool) -> tuple[str, str] | None:
+    """Return the expression of a container that is at its limit and about as large as the gain, and what it holds."""
+    for index, node in enumerate(snapshot.nodes):
+        if node.limit and node.items >= node.limit and 0.5 <= node.total_bytes / gain_bytes <= _MOST_FULL_PER_GAIN:
+            return express(path_to(snapshot.nodes, index), (), is_trial), f"{node.items:,} entries, which is its limit"
+    return None
 
 
 def heavy(snapshot: Snapshot, least_bytes: float) -> list[tuple[str, int]]:
@@ -161,7 +170,8 @@ def _describe(heap: Comparison, index: int, first: int, last: int, gain: int, is
         contents[:0] = [step.type_name for step in path if not step.label and step.type_name not in _PLAIN_TYPES]
 
     limit = node.limit or (path[-2].limit if len(path) > 1 else None)
-    limit = limit if limit and items > 0 and node.items <= limit else None
+    if not limit or items <= 0 or node.items > limit or _multiplies(heap, index):
+        limit = None
     heads = heap.series(index, "oldest")[first : last + 1]
     is_users = path[0].root in ("module", "frame")
     paces = [heap.pace(index, i, i + 1) / (heap.pace(index, first, last) or 1.0) for i in range(first, last)]

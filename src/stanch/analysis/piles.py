@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from stanch.analysis.case import Case
-from stanch.analysis.curves import LEAST_THREADS, Curve
+from stanch.analysis.curves import LEAST_DESCRIPTORS, LEAST_THREADS, Curve
 from stanch.analysis.holders import Holder
 from stanch.analysis.phases import until_exit
 from stanch.model import meters
@@ -34,7 +34,7 @@ def _threads(case: Case) -> Finding | None:
     is_backlog = _threads_are_working(case)
     if not curve.rises and not (is_backlog and curve.shape != "saturated"):
         return None
-    holder = _holder_in_step(case, curve)
+    holder = None if is_backlog else _holder_in_step(case, curve)
     kinds = Counter(case.snapshots[-1].threads) if case.snapshots else Counter()
     if len(case.snapshots) > 1:
         kinds.subtract(case.snapshots[0].threads)
@@ -45,10 +45,8 @@ def _threads(case: Case) -> Finding | None:
         "threads",
         case.live_rate or (case.curves.resident.per_second if case.curves.resident.rises else None),
         next(iter(case.sites("threads")), None),
-        holder=holder.expression
-        if holder and not is_backlog
-        else "threads that are still " + ("at work" if is_backlog else "alive"),
-        held=held + (f"; {holder.types[0]}" if holder and not is_backlog else ""),
+        holder=holder.expression if holder else f"threads that are still {'at work' if is_backlog else 'alive'}",
+        held=f"{held}; {holder.types[0]}" if holder else held,
         count_per_second=curve.speed or curve.gain / case.curves.seconds,
     )
 
@@ -74,13 +72,14 @@ def _threads_are_working(case: Case) -> bool:
 
 def _descriptors(case: Case) -> Finding | None:
     curve, process = case.curves.descriptors, case.history.process
-    if not curve.rises or not curve.speed:
+    left = process.descriptor_limit - curve.level if process.descriptor_limit and curve.level else None
+    has_run_out = left is not None and left < LEAST_DESCRIPTORS and curve.clear_gain > 0
+    if not curve.speed and not has_run_out:
         return None
     holder = _holder_in_step(case, curve)
     gained = Counter(process.descriptor_kinds)
     kinds = [kind for kind, count in gained.most_common(2) if count >= _TELLING_SHARE * gained.total()]
     held = "descriptors" + (f" ({', '.join(kinds)})" if kinds else "")
-    left = process.descriptor_limit - curve.level if process.descriptor_limit and curve.level else None
     has_threads = case.curves.threads.rises
     return case.finding(
         "backlog" if _threads_are_working(case) else "leak",
@@ -89,8 +88,8 @@ def _descriptors(case: Case) -> Finding | None:
         next(iter(case.sites("descriptors")), None) or case.best_site(),
         holder=holder.expression if holder else None,
         held=held + (f"; {', '.join(holder.types)}" if holder else ""),
-        count_per_second=curve.speed,
-        seconds_to_descriptor_limit=left and left / curve.speed,
+        count_per_second=curve.speed or curve.gain / case.curves.seconds,
+        seconds_to_descriptor_limit=0.0 if has_run_out else left and left / curve.speed,
     )
 
 

@@ -102,6 +102,7 @@ def _with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:
         "hung": f"Step {trial.steps + 1:,} hung{where}. If it is only slow, raise --max-seconds.",
         "crashed": f"The process ended with status {trial.exit_status} in step {trial.steps + 1:,}.",
         "failed": f"The inputs raised {trial.error} after {trial.steps:,} steps.",
+        "exhausted": f"After {trial.steps - trial.failures:,} steps, all raised. Threads or descriptors had piled up.",
         "memory": f"The trial reached its memory cap after {trial.steps:,} steps. --max-memory raises it.",
     }.get(trial.ending or "")
     is_explained = trial.ending == "memory" and any(finding.bytes_per_second for finding in diagnosis.findings)

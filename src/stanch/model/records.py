@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Condition = Literal["baseline", "long", "reference", "repeats", "old-shapes", "new-threads", "reloads", "remedy"]
-Ending = Literal["enough", "time", "memory", "hung", "crashed", "failed"]
+Ending = Literal["enough", "time", "memory", "exhausted", "hung", "crashed", "failed"]
 
 
 class Frame(NamedTuple):
@@ -40,7 +40,7 @@ class HeapNode(NamedTuple):
     items: int
     """How many entries or references the members have."""
     limit: int | None
-    """The most entries that a lone container will keep."""
+    """The most entries that they will keep."""
     oldest: int
     """A lone queue's first entry's address, which changes while the queue is served. Otherwise 0."""
     device_bytes: int

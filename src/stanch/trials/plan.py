@@ -127,8 +127,9 @@ def _try_other_conditions(lab: Lab) -> None:
         if not lab.has_time_for_another(1.0):
             lab.skip(condition)
             continue
+        least_bytes = experiments.least_side_bytes(lab.trials, condition)
         _watch_closely(
-            lab, condition, Patience(_QUICK_SECONDS, _GROWING_SECONDS, _SIDE_TRIAL_SECONDS, condition), _DEEP
+            lab, condition, Patience(_QUICK_SECONDS, _GROWING_SECONDS, _SIDE_TRIAL_SECONDS, least_bytes), _DEEP
         )
         if lab.diagnosis.verdict in ALARMS:
             return

@@ -13,7 +13,7 @@ from stanch.analysis.gauge import Gauge
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS
-from stanch.model.records import Condition, Ending, Release
+from stanch.model.records import Ending, Release
 from stanch.trials.session import EndedError, Session
 
 SNAPSHOTS = 3
@@ -23,6 +23,7 @@ _SLOW_STEPS_SECONDS = 6.0
 # For a flat curve, by the seconds spent. It takes 1,200 steps for one small object in each to show.
 _ENOUGH_STEPS = ((0.0, 1200), (_SLOW_STEPS_SECONDS, 80), (25.0, _FEWEST_STEPS))
 _ALL_FAIL_STEPS = 20
+_EXHAUSTED_STEPS = 10
 _CHILD_SECONDS = 6.0
 _FAINT_BYTES = 1e6
 _TOOTH_SECONDS = 6.0
@@ -47,7 +48,8 @@ class Patience:
     growing_seconds: float
     """Before a rising one is."""
     most_seconds: float
-    condition: Condition = "baseline"
+    least_bytes: float = 0.0
+    """The least growth that is an answer."""
 
 
 def until_settled(session: Session, patience: Patience, on_look: Callable[[Session], None]) -> Ending:
@@ -56,6 +58,8 @@ def until_settled(session: Session, patience: Patience, on_look: Callable[[Sessi
         session.advance()
         if session.progress["failures"] == session.steps >= _ALL_FAIL_STEPS:
             raise EndedError("failed", "every step")
+        if session.progress["failures_in_a_row"] >= _EXHAUSTED_STEPS and session.has_piled_up:
+            return "exhausted"  # What follows would pass for a plateau.
         if session.is_near_cap:
             return "memory"
         if session.seconds >= patience.most_seconds:
@@ -100,7 +104,7 @@ def _is_settled(session: Session, patience: Patience) -> bool:
         for f in findings_of(case)
         if f.kind in ALARMS or (f.bytes_per_second and (f.kind != "allocator" or is_only_free_heap))
     ]
-    return any(is_material(patience.condition, finding, session.steps) for finding in findings)
+    return any(is_material(finding, session.steps, patience.least_bytes) for finding in findings)
 
 
 def until_level(session: Session, most_seconds: float, on_look: Callable[[Session], None]) -> Ending:

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from stanch.analysis.curves import LEAST_DESCRIPTORS, LEAST_THREADS
 from stanch.model import interpreter, meters, wire
 from stanch.model.records import Ending, Frame, History, Sample
 from stanch.recording.writer import Writer
@@ -33,6 +34,8 @@ _BATCHES_PER_AGE = 150
 _BATCHES_PER_STEP_COUNT = 20
 _MOST_BYTES_PER_BATCH = 2e6  # A fast leak is paced, so that there is time to look at it before the cap.
 _MOST_BYTES_PER_SECOND = 300e6
+_NOTICED_BYTES, _WATCHED_BATCH_SECONDS, _LONGEST_WATCHED_SECONDS = 100_000, 0.01, 1.0
+_PILES = {meters.THREADS: LEAST_THREADS, meters.DESCRIPTORS: LEAST_DESCRIPTORS}
 _LOG_TAIL_BYTES = 4000
 _LEAST_INPUTS_AHEAD = 64
 
@@ -75,6 +78,7 @@ class Session:
         self.stuck_at: tuple[Frame, ...] = ()
         self._running: tuple[Frame, ...] = ()
         self._started = 0.0
+        self._first: Sample | None = None
         self._last: Sample | None = None
         self._bytes_per_step = 0.0
         threading.Thread(target=self._guard, daemon=True).start()
@@ -88,6 +92,12 @@ class Session:
     def seconds(self) -> float:
         """Since the first step ended."""
         return time.monotonic() - self._started if self._started else 0.0
+
+    @property
+    def has_piled_up(self) -> bool:
+        """Tell whether there are many more threads or descriptors than after the first step."""
+        first, last = (sample.meters if sample else {} for sample in (self._first, self._last))
+        return any(last.get(name, 0) - first.get(name, 0) >= least for name, least in _PILES.items())
 
     def history(self) -> History:
         return self._writer.history(self.watcher.key)
@@ -134,6 +144,8 @@ class Session:
             least_seconds = self._bytes_per_step * done / _MOST_BYTES_PER_SECOND
             if paced < steps and count > 1:
                 least_seconds = max(least_seconds, seconds)
+            if self._is_awaiting_snapshots():
+                least_seconds = max(least_seconds, _WATCHED_BATCH_SECONDS)
             time.sleep(max(0.0, min(least_seconds, 0.1) - (time.monotonic() - start)))
 
     def sample(self, extra: Mapping[str, float] | None = None) -> Sample:
@@ -147,6 +159,7 @@ class Session:
         }
         with self._noticing_end():
             self._last = self.watcher.sample(values, self._running)
+        self._first = self._first or self._last
         return self._last
 
     def read_meters(self) -> dict[str, float]:
@@ -168,6 +181,12 @@ class Session:
         self.supervisor.finish()
         self._log.close()
         return status
+
+    def _is_awaiting_snapshots(self) -> bool:
+        """Quick steps could fill a cache before two snapshots had seen it grow."""
+        snapshots = self.watcher.investigator.snapshots
+        is_growing = self._bytes_per_step * self.steps >= _NOTICED_BYTES or self.has_piled_up
+        return is_growing and snapshots.wants_more and snapshots.count < 2 and self.seconds < _LONGEST_WATCHED_SECONDS
 
     @contextlib.contextmanager
     def _noticing_end(self) -> Iterator[None]:

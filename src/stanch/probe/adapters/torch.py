@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from stanch.probe.adapters.inspector import Hidden
+
 # What malloc hands out for a TensorImpl with its StorageImpl, and for a graph node with its edges, roughly.
 _TENSOR_BYTES = 300
 _NODE_BYTES = 500
@@ -49,6 +51,12 @@ class _Sizer:
             return 0
         self._storages.add(storage._cdata)
         return int(storage.nbytes()) if device == "cpu" else weight.on_device(storage.nbytes())
+
+    def hidden(self, tensor: Any) -> Hidden:
+        """A view keeps its base's Python object alive, which would otherwise seem to be native code's."""
+        with self._core.DisableTorchFunction():
+            base = self.base._base.__get__(tensor)
+        return [] if base is None else [("._base", base)]
 
     def describe(self, tensor: Any) -> str:
         with self._core.DisableTorchFunction():
@@ -94,4 +102,4 @@ class _Sizer:
 
 def inspectors(torch: Any, kept: list[object]) -> list[Inspector]:
     sizer = _Sizer(torch, kept)
-    return [Inspector(sizer.base, sizer.size, describe=sizer.describe)]
+    return [Inspector(sizer.base, sizer.size, sizer.hidden, sizer.describe)]

@@ -50,8 +50,7 @@ def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
         (-1, name, root, members, 1.0, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()
     ]
     for parent, label, root, members, scale, depth, is_users in waiting:
-        total = forest.weight(members)
-        count = len(members)
+        total, count = forest.weight(members), len(members)
         while type(last := forest.objects[members[-1]]) is Crowd:
             count += len(last.members) - 1
             members.pop()
@@ -61,36 +60,15 @@ def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
             continue
         opened = members[:: 1 + len(members) // MOST_OPENED]
         opened_scale = scale * count / len(opened)
-        first = forest.objects[members[0]]
-        kind = forest.kinds.of(first)
-        items = sum([containers.items(forest.objects[member], kind) for member in opened]) if root != "garbage" else 0
-        limits = (containers.limit(first, kind), containers.oldest(first, kind)) if len(members) == 1 else (None, 0)
-        sizes = (
-            round(weight.host_bytes(total) * scale),
-            round(weight.objects(total) * scale),
-            round(items * opened_scale),
-        )
-        device_bytes = round(weight.device_bytes(total) * scale)
-        detail = kind.describe(first) if device_bytes and kind.describe else ""
-        rows.append(
-            (
-                parent,
-                label,
-                kind.name,
-                root,
-                round(count * scale),
-                id(first),
-                *sizes,
-                *limits,
-                device_bytes,
-                detail,
-            )
-        )
-        if (
-            depth < _DEEPEST
-            and len(rows) < _MOST_NODES
-            and (is_near or len(members) > 1 or _has_heavy_child(forest, members[0], root == "library"))
-        ):
+        things = [forest.objects[member] for member in opened]
+        kind = forest.kinds.of(things[0])
+        fullness = (0, None, 0) if root == "garbage" else containers.fullness(things, kind, opened_scale)
+        host_bytes, objects, device_bytes = [round(part * scale) for part in weight.parts(total)]
+        detail = kind.describe(things[0]) if device_bytes and kind.describe else ""
+        identity = parent, label, kind.name, root, round(count * scale), id(things[0])
+        rows.append((*identity, host_bytes, objects, *fullness, device_bytes, detail))
+        is_telling = is_near or count > 1 or _has_heavy_child(forest, members[0], root == "library")
+        if is_telling and depth < _DEEPEST and len(rows) < _MOST_NODES:
             for (step, _), group in labeller.groups(opened, root).items():
                 waiting.append((len(rows) - 1, step, "", group, opened_scale, depth + 1, is_users))
     return rows

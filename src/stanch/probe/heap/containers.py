@@ -8,26 +8,39 @@ from functools import lru_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from stanch.probe.heap.kinds import Kind
 
 _LIMIT_ENDINGS = ("maxsize", "max_size", "maxlen", "max_len", "capacity", "max_entries", "max_items", "cache_size")
+_LARGEST_LIMIT = 1 << 40  # So that it fits in a recording.
 _lru_cache_wrapper = type(lru_cache(id))
 _SIMPLE_QUEUE = "_queue.SimpleQueue"
 
 
-def items(thing: Any, kind: Kind) -> int:
+def fullness(things: list[Any], kind: Kind, scale: float) -> tuple[int, int | None, int]:
+    """Return a `HeapNode`'s `items`, `limit` and `oldest`, from a sample of its members."""
+    items = round(scale * sum(map(count, things))) if (count := _counter(kind)) else 0
+    is_lone = len(things) == 1
+    has_limits = is_lone or kind.container is deque or kind.cls is _lru_cache_wrapper
+    limits = [_limit(thing, kind) for thing in things] if has_limits else [None]
+    limit = None if None in limits else round(scale * min(sum(filter(None, limits)), _LARGEST_LIMIT))
+    return items, limit, _oldest(things[0], kind) if is_lone else 0
+
+
+def _counter(kind: Kind) -> Callable[[Any], int] | None:
     if kind.container:
-        return int(kind.container.__len__(thing))
+        return kind.container.__len__  # type: ignore[no-any-return]
     if kind.cls is _lru_cache_wrapper:
-        return int(thing.cache_info().currsize)
+        return lambda cache: int(cache.cache_info().currsize)
     if kind.name == _SIMPLE_QUEUE:
-        return int(thing.qsize())
-    return len(kind.hidden(thing)) if kind.hidden else 0
+        return lambda queue: int(queue.qsize())
+    hidden = kind.hidden
+    return (lambda thing: len(hidden(thing))) if hidden else None
 
 
-def limit(thing: Any, kind: Kind) -> int | None:
+def _limit(thing: Any, kind: Kind) -> int | None:
     if kind.container is deque:
         return deque.maxlen.__get__(thing)  # type: ignore[no-any-return]
     if kind.cls is _lru_cache_wrapper:
@@ -38,7 +51,7 @@ def limit(thing: Any, kind: Kind) -> int | None:
     return None
 
 
-def oldest(thing: Any, kind: Kind) -> int:
+def _oldest(thing: Any, kind: Kind) -> int:
     if kind.container is deque:
         return id(next(deque.__iter__(thing), None))
     if kind.name != _SIMPLE_QUEUE:

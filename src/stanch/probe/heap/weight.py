@@ -17,8 +17,9 @@ def host_bytes(weight: int) -> int:
     return weight & _MASK
 
 
-def objects(weight: int) -> int:
-    return weight >> _BITS & _MASK
+def parts(weight: int) -> tuple[int, int, int]:
+    """Return the host's bytes, the objects and the devices' bytes."""
+    return host_bytes(weight), weight >> _BITS & _MASK, device_bytes(weight)
 
 
 def device_bytes(weight: int) -> int:

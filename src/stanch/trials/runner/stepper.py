@@ -24,7 +24,7 @@ class Stepper:
     def __init__(self, roots: dict[str, Any]) -> None:
         self._roots = roots
         self._finish = Awaiter().finish
-        self._steps = self._failures = 0
+        self._steps = self._failures = self._failures_in_a_row = 0
         self._step_seconds = 0.0
         self._results: list[int | None] = []
         self._held_input: Any = NOT_YET
@@ -117,6 +117,7 @@ class Stepper:
         return {
             "steps": self._steps,
             "failures": self._failures,
+            "failures_in_a_row": self._failures_in_a_row,
             "step_seconds": self._step_seconds,
             "results": self._results,
             "inputs_taken": self._feed.taken,
@@ -129,10 +130,12 @@ class Stepper:
         start = time.perf_counter()
         try:
             result = self._run(value)
+            self._failures_in_a_row = 0
         except Exception as error:
             if not self._failures:
                 traceback.print_exc()
             self._failures += 1
+            self._failures_in_a_row += 1
             result = type(error).__name__
         self._step_seconds += time.perf_counter() - start
         self._steps += 1
