@@ -23,7 +23,7 @@ LEAST_THREADS = 8
 LEAST_DESCRIPTORS = 16
 LEAST_DEVICE_BYTES = 1_000_000
 LEAST_DRIVER_BYTES = 32_000_000  # Drivers and caching allocators deal in blocks of 2 to 20 MiB.
-QUIETER_BETWEEN_STEPS = 8
+_QUIETER_BETWEEN_STEPS = 8
 
 _EDGE_SAMPLES = 4
 _MOST_PLACES = 3
@@ -66,7 +66,7 @@ class Curves:
 
         self._steps_per_second = self._calm_pace() if self.steps else None
         self.is_between_steps = meters.STEP_SECONDS in samples[-1].meters
-        quieter = QUIETER_BETWEEN_STEPS if self.is_between_steps else 1
+        quieter = _QUIETER_BETWEEN_STEPS if self.is_between_steps else 1
         places = Counter(sample.meters[meters.PLACE] for sample in samples if meters.PLACE in sample.meters)
         self._common_places = [place for place, _ in places.most_common(_MOST_PLACES)]
 

@@ -10,7 +10,8 @@ NATIVE_CODE = "native code"
 
 _MOST_EXTRA_STEPS = 3
 _TRIAL_ROOTS = re.compile(r"^__main__\.(?=st(ate|ep)\b)")
-_REPEATS = re.compile(r"((?:[.\[][^.\[]+){1,3}?)\1{2,}")
+_STEP = r"(?:[.\[]| → )(?:(?! → )[^.\[])+"
+_REPEATS = re.compile(rf"((?:{_STEP}){{1,3}}?)\1{{2,}}")
 
 
 def path_to(nodes: Sequence[HeapNode], index: int) -> list[HeapNode]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from stanch import knowledge
 from stanch.analysis.case import Case
-from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, QUIETER_BETWEEN_STEPS
+from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES
 from stanch.analysis.expressions import NATIVE_CODE
 from stanch.analysis.holders import Holder
 from stanch.analysis.sites import Site
@@ -19,6 +19,7 @@ _MOST_HOLDERS = 4
 _SITE_SHARE_SLACK = 2.5
 _AMPLIFIED = 5
 _BEYOND_DOUBT = 4
+_THREAD_CACHE_BYTES = 100_000  # malloc counts the free chunks that it keeps for each thread as in use.
 _WORK_TYPES = ("Task", "Future", "coroutine", "_WorkItem")
 
 
@@ -74,7 +75,8 @@ def is_garbage(case: Case) -> bool:
 def _is_faint(case: Case) -> bool:
     """Between steps the meters show even the interpreter's free lists filling. So little counts only with a holder."""
     curves = case.curves
-    least_native = 2 * LEAST_NATIVE_BYTES / QUIETER_BETWEEN_STEPS
+    programs_threads = max(1, (curves.threads.level or 0) - 1)
+    least_native = min(_THREAD_CACHE_BYTES * programs_threads, LEAST_NATIVE_BYTES)
     is_clear = (curves.native.rises and curves.native.gain >= least_native) or curves.resident.rises
     return curves.is_between_steps and not is_clear and not (curves.blocks.rises and curves.blocks.gain >= LEAST_BLOCKS)
 

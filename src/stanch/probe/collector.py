@@ -37,7 +37,7 @@ def start_thread(work: Callable[[], None]) -> None:
 
 def wait(block: Callable[[], Result]) -> Result:
     """Let the program collect as usual during a call, which should be of a function written in C."""
-    steps = zip(*map(_calls, (_resume(), block, gc.isenabled, gc.disable)), strict=False)
+    steps = zip(_calls(_resume()), _calls(block), _calls(gc.isenabled), _calls(gc.disable), strict=False)
     is_on = None
     try:
         _, result, is_on, _ = next(steps)
