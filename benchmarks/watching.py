@@ -61,13 +61,27 @@ def steady():
 
 
 def leaking():
-    """Steps of a leaking program with the whole diagnosis, as a ratio to those of a core of its own"""
+    """Steps of a leaking program with the whole diagnosis, as a ratio to the program alone just before and after"""
+
+    def steps_per_second(command, seconds):
+        run([*command, PROGRAMS / "loop.py"], loop_environment(kind, seconds, True))
+        return _read(Path("loop.json"))["steps"] / seconds
+
     for kind in ("python", "spacy", "torch"):
-        alone, watched = _beside_alone([*STANCH, "run", "--json", "diagnosis.json"], kind, SECONDS, True)
-        # stanch's processes take time from both, so the one alone is counted by its CPU time.
-        ratio = watched["steps"] / (alone["steps"] / alone["loop_cpu_seconds"] * SECONDS)
+        before = steps_per_second(PYTHON, PEER_SECONDS)
+        watched = steps_per_second([*STANCH, "run", "--json", "diagnosis.json"], SECONDS)
+        after = steps_per_second(PYTHON, PEER_SECONDS)
         finding = diagnosis()["findings"][0]
-        show(kind, f"{ratio:.3f}x, {finding['holder']} at {finding['site'][0]}")
+        ratios = f"{2 * watched / (before + after):.3f}x ({watched / before:.3f} and {watched / after:.3f})"
+        show(kind, f"{ratios}, {finding['holder']} at {finding['site'][0]}")
+
+
+def leaking_busy():
+    """The same with every core busy, as a ratio to the steps of a core of its own"""
+    for kind in ("python", "spacy", "torch"):
+        alone, watched = _beside_alone([*STANCH, "run"], kind, SECONDS, True)
+        # stanch's processes take time from both, so the one alone is counted by its CPU time.
+        show(kind, f"{watched['steps'] / (alone['steps'] / alone['loop_cpu_seconds'] * SECONDS):.3f}x")
 
 
 def census():
@@ -108,4 +122,4 @@ def start_up():
         show(name, f"{added * 1e3:,.0f} ms: {added / (watched - alone):.1f}x as long")
 
 
-SECTIONS = [steady, leaking, census, stalls, start_up]
+SECTIONS = [steady, leaking, leaking_busy, census, stalls, start_up]

@@ -44,11 +44,9 @@ def surviving_stacks(capture: str, working_folder: str) -> list[Stack]:
             if kept and not (record.allocator == memray.AllocatorType.MMAP and _is_python_arena(record)):
                 survivors.append((sum(i.n_bytes for i in kept), sum(i.n_allocations for i in kept), record))
         survivors.sort(key=lambda survivor: -survivor[0])
-        libraries = Libraries(capture)
-        found = [
-            (size, count, _frames(record, libraries, working_folder))
-            for size, count, record in survivors[:_MOST_STACKS]
-        ]
+        del survivors[_MOST_STACKS:]
+        libraries = Libraries(capture, max((record.native_stack_id for *_, record in survivors), default=0))
+        found = [(size, count, _frames(record, libraries, working_folder)) for size, count, record in survivors]
     return [Stack(frames, size / (1 - _PROVING_SHARE), count) for size, count, frames in found if frames]
 
 

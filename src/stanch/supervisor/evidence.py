@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -33,6 +34,8 @@ _READING_DEADLINE_SECONDS = 120
 _READING_BYTES = 400 << 20
 _LEAST_DISK_BYTES = 512 << 20
 _NICENESS = 10
+# With these, memray would ask a server for symbols, make a system call for each record that it dumps, and be probed.
+_NOT_FOR_READER = ("DEBUGINFOD_URLS", "PYTHONUNBUFFERED", wire.ADDRESS_VARIABLE)
 
 
 class Evidence:
@@ -129,19 +132,15 @@ class Evidence:
                 time.sleep(_POLL_SECONDS)
 
     def _read_capture(self, path: Path, working_folder: str) -> list[Stack] | None:
-        # Without DEBUGINFOD_URLS, memray asks no server for symbols.
-        environment = {k: v for k, v in os.environ.items() if k not in ("DEBUGINFOD_URLS", wire.ADDRESS_VARIABLE)}
+        environment = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_READER}
         command = [sys.executable, "-m", "stanch.supervisor.allocations", str(path), working_folder]
         quiet = subprocess.DEVNULL
         deadline = time.monotonic() + _READING_DEADLINE_SECONDS
+        # The reader inherits this thread's mask, and so outlives a Ctrl-C. In a session of its own, Linux would give it
+        # as much CPU time as the program, whatever its niceness.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         with subprocess.Popen(
-            command,
-            cwd=self._folder,
-            env=environment,
-            stdin=quiet,
-            stdout=subprocess.PIPE,
-            stderr=quiet,
-            start_new_session=True,
+            command, cwd=self._folder, env=environment, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
         ) as reader:
             with contextlib.suppress(psutil.Error):
                 psutil.Process(reader.pid).nice(_NICENESS)

@@ -26,7 +26,8 @@ _SYSTEM_LIBRARIES = (
 
 
 class Libraries:
-    def __init__(self, capture: str) -> None:
+    def __init__(self, capture: str, last_stack_id: int) -> None:
+        """Stacks are numbered as they first appear, so a program that repeats its work needs little of the dump."""
         self._frames = [(0, 0)]  # Each an address and its caller's index. They are numbered from 1.
         segments: set[tuple[int, int, str]] = set()
         file, base = "", 0
@@ -39,6 +40,9 @@ class Libraries:
                         file, base = name.decode(errors="replace"), _address(loaded_at)
                     else:
                         segments.add((base + _address(offset), int(size, 16), file))
+                if len(self._frames) > last_stack_id:
+                    dump.kill()
+                    break
         self._segments = sorted(segments)
 
     def of_unknown_frames(self, stack_id: int, count: int) -> list[str]:
