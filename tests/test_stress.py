@@ -51,3 +51,17 @@ def test_no_copy_outlives_a_killed_stanch(lab):
     process.kill()
     copy.wait(30)
     assert lab.finish(process, "\n").stdout == "alive\n"
+
+
+def test_signals_to_the_whole_group_cost_no_trace(lab):
+    source = """
+        import os, signal, support
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        for number in support.steps(5, seconds=5):
+            support.kept.append(bytes(2000))
+            if number % 50 == 0:
+                os.killpg(0, signal.SIGUSR1)
+        support.time.sleep(0.5)
+    """
+    result = lab.run(source)
+    assert (result.status, result.verdict, result.diagnosis["unseen"]) == (0, "leak", [])
