@@ -143,3 +143,16 @@ def test_descriptors_that_stop_at_their_limit_have_leaked(limit, verdict):
     (history,) = recording.histories
     history = replace(history, process=replace(history.process, descriptor_limit=limit))
     assert diagnose(replace(recording, histories=(history,))).verdict == verdict
+
+
+def test_a_last_snapshot_that_finds_the_data_in_a_librarys_locals_does_not_hide_its_holder():
+    *earlier, last = made_up.snapshots([1, 2, 4, 8, 12, 18], 100, 10_000)
+    root, cache, entries = last.nodes
+    lent = (
+        root._replace(label="Metric.forward()", root="library frame", address=11),
+        cache._replace(label="saved", address=12),
+        entries._replace(address=13),
+    )
+    drowned = made_up.samples(malloc_used_bytes=lambda t: 5e7 + 4e7 * (t % 7 < 5))
+    diagnosis = diagnose(made_up.recording(drowned, (*earlier, replace(last, nodes=lent))))
+    assert (diagnosis.verdict, diagnosis.findings[0].holder) == ("leak", "serve.cache[*]")

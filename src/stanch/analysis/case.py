@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from stanch.analysis import garbage, holders, sites
+from stanch.analysis.comparison import without_loans
 from stanch.analysis.curves import LEAST_NATIVE_BYTES, Curves
 from stanch.analysis.phases import working_phase
 from stanch.analysis.sites import Site
@@ -39,7 +40,9 @@ class Case:
         self.history = history
         self.curves = Curves(working_phase(history.samples))
         self._start_seconds = self.curves.start_seconds - 0.1 * self.curves.seconds - _SNAPSHOT_SLACK_SECONDS
-        self.snapshots = [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
+        self.snapshots = without_loans(
+            [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
+        )
         # One that was asked for may follow another too closely for any growth to show between them.
         if len(self.snapshots) > 2:
             first, *_, before_last, last = (snapshot.seconds for snapshot in self.snapshots)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from stanch.model.records import HeapNode, Snapshot
 
 _CROWD = 8
+_LEAST_LOAN_BYTES = 100_000
 
 
 class Comparison:
@@ -45,6 +46,19 @@ class Comparison:
             if parent >= 0 and past[parent] is None:
                 totals[parent] += totals[index]
         return totals
+
+
+def without_loans(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """Leave out those that caught a library's call with the user's data taken out of its place for a moment."""
+    users, calls = (
+        [sum(node.total_bytes for node in snapshot.nodes if node.root in roots) for snapshot in snapshots]
+        for roots in (("module", "frame"), ("library frame",))
+    )
+    return [
+        snapshot
+        for index, snapshot in enumerate(snapshots)
+        if not (index and _LEAST_LOAN_BYTES <= users[index - 1] - users[index] <= calls[index] - min(calls))
+    ]
 
 
 def _counterparts(new: Sequence[HeapNode], old: Sequence[HeapNode]) -> list[HeapNode | None]:
