@@ -61,27 +61,18 @@ def steady():
 
 
 def leaking():
-    """Steps of a leaking program with the whole diagnosis, as a ratio to the program alone just before and after"""
-
-    def steps_per_second(command, seconds):
-        run([*command, PROGRAMS / "loop.py"], loop_environment(kind, seconds, True))
-        return _read(Path("loop.json"))["steps"] / seconds
-
+    """Steps of a leaking program with the whole diagnosis, as a ratio to the program alone"""
+    # A machine's speed drifts too much to compare one run with the next. So this multiplies two things that do not:
+    # the steps per CPU second of a pair, and the share of the clock for which the watched thread runs.
+    watcher = [*STANCH, "run", "--json", "diagnosis.json"]
     for kind in ("python", "spacy", "torch"):
-        before = steps_per_second(PYTHON, PEER_SECONDS)
-        watched = steps_per_second([*STANCH, "run", "--json", "diagnosis.json"], SECONDS)
-        after = steps_per_second(PYTHON, PEER_SECONDS)
+        alone, busy = _beside_alone(watcher, kind, SECONDS, True)
+        pace = busy["steps"] / busy["thread_seconds"] / (alone["steps"] / alone["thread_seconds"])
+        run([*watcher, PROGRAMS / "loop.py"], loop_environment(kind, SECONDS, True))
+        ratios = (pace * result["thread_seconds"] / SECONDS for result in (_read(Path("loop.json")), busy))
         finding = diagnosis()["findings"][0]
-        ratios = f"{2 * watched / (before + after):.3f}x ({watched / before:.3f} and {watched / after:.3f})"
-        show(kind, f"{ratios}, {finding['holder']} at {finding['site'][0]}")
-
-
-def leaking_busy():
-    """The same with every core busy, as a ratio to the steps of a core of its own"""
-    for kind in ("python", "spacy", "torch"):
-        alone, watched = _beside_alone([*STANCH, "run"], kind, SECONDS, True)
-        # stanch's processes take time from both, so the one alone is counted by its CPU time.
-        show(kind, f"{watched['steps'] / (alone['steps'] / alone['loop_cpu_seconds'] * SECONDS):.3f}x")
+        found = f"{finding['holder']} at {finding['site'][0]}"
+        show(kind, "{:.3f}x with a core free, {:.3f}x with none: {}".format(*ratios, found))
 
 
 def census():
@@ -122,4 +113,4 @@ def start_up():
         show(name, f"{added * 1e3:,.0f} ms: {added / (watched - alone):.1f}x as long")
 
 
-SECTIONS = [steady, leaking, leaking_busy, census, stalls, start_up]
+SECTIONS = [steady, leaking, census, stalls, start_up]

@@ -29,7 +29,7 @@ def torch():
 def main(path, kind, seconds, leak=False):
     step, kept, steps = globals()[kind](), [], 0
     Path(path).write_text(json.dumps({"pid": os.getpid()}))
-    start, end = time.process_time(), time.monotonic() + seconds
+    start, thread_start, end = time.process_time(), time.thread_time(), time.monotonic() + seconds
     while time.monotonic() < end:
         step()
         steps += 1
@@ -37,7 +37,7 @@ def main(path, kind, seconds, leak=False):
             kept.append(bytearray(500))
     resident = int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) * 1024
     figures = {"steps": steps, "loop_cpu_seconds": time.process_time() - start, "resident_bytes": resident}
-    Path(path).write_text(json.dumps(figures))
+    Path(path).write_text(json.dumps(figures | {"thread_seconds": time.thread_time() - thread_start}))
 
 
 main(*json.loads(os.environ["LOOP"]))
