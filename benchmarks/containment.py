@@ -71,17 +71,20 @@ def recycling_peers():
         ("granian", [*granian, "model:wsgi"]),
     ):
         _offer_requests(label, command)
+    _offer_requests("granian, 6 s load", [*granian, "model:wsgi"], load_seconds=6)
     with pebble.ProcessPool(1, CALLS_PER_WORKER, model.load, context=get_context("fork")) as pool:
         _offer_load("pebble", lambda number: pool.schedule(model.call, [number]).result())
     with loky.ProcessPoolExecutor(1, initializer=model.load_in_loky, initargs=[CALLS_PER_WORKER]) as pool:
         _offer_load("loky", lambda number: pool.submit(model.call, number).result())
 
 
-def _offer_requests(label, command):
+def _offer_requests(label, command, load_seconds=3):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     words = [str(word).format(port=port) for word in command]
-    server = start([*PYTHON, "-m", *words], os.environ | {"PYTHONPATH": str(PROGRAMS)})
+    server = start(
+        [*PYTHON, "-m", *words], os.environ | {"PYTHONPATH": str(PROGRAMS), "LOAD_SECONDS": str(load_seconds)}
+    )
 
     def request(_):
         with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
@@ -90,7 +93,7 @@ def _offer_requests(label, command):
                 raise ConnectionError
 
     try:
-        time.sleep(6)
+        time.sleep(load_seconds + 3)
         _offer_load(label, request)
     finally:
         server.terminate()

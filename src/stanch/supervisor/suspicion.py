@@ -23,6 +23,8 @@ _FLOOR_SAMPLES = 3
 _IMPORT_BURST = 3
 _IMPORTS_SETTLED_SECONDS = 0.2
 _LONGEST_IMPORT_SECONDS = 3.0
+# Start-up goes on for a moment after its last import. Growth then counts only if it is so many times the notable.
+_START_UP_SECONDS, _START_UP_ALLOWANCE = 0.7, 100
 _FEWEST_RISES = 3
 _TOOTH_BYTES = 1_000_000
 
@@ -59,8 +61,8 @@ class _Floor:
         self.lowest = self.level
         self._rises = 0
 
-    def has_grown(self) -> bool:
-        return self._rises >= _FEWEST_RISES and self.level - self._mark >= self._notable
+    def has_grown(self, times_notable: float = 1.0) -> bool:
+        return self._rises >= _FEWEST_RISES and self.level - self._mark >= times_notable * self._notable
 
 
 class Suspicion:
@@ -70,6 +72,7 @@ class Suspicion:
         self._modules = 0.0
         self._burst_at = self._imported_at = self._now = 0.0
         self._collected = self._collected_at_mark = 0.0
+        self._is_starting = False
 
     def add(self, sample: Sample) -> None:
         self._now = sample.seconds
@@ -90,6 +93,13 @@ class Suspicion:
                 self._floors[name] = _Floor(notable / self._sensitivity if name in _EXACT_BETWEEN_STEPS else notable)
             if name in self._floors:
                 self._floors[name].add(sample.seconds, value)
+        was_starting = self._is_starting
+        is_between_steps = meters.STEP_SECONDS in sample.meters
+        self._is_starting = self._now - self._imported_at < _START_UP_SECONDS and not is_between_steps
+        if was_starting and not self._is_starting:
+            for name, floor in self._floors.items():
+                if name not in _COUNTS:
+                    floor.mark()
 
     def restart(self) -> None:
         """Forget the levels so far, which something other than the program's work has moved."""
@@ -109,7 +119,8 @@ class Suspicion:
         return self._now - self._imported_at < _IMPORTS_SETTLED_SECONDS
 
     def growing(self) -> set[str]:
-        return set() if self.is_importing else {name for name, floor in self._floors.items() if floor.has_grown()}
+        least = _START_UP_ALLOWANCE if self._is_starting else 1
+        return set() if self.is_importing else {name for name, floor in self._floors.items() if floor.has_grown(least)}
 
     def is_on_tooth(self) -> bool:
         """Tell whether memory is well above its recent low, in a program whose garbage is being collected."""
