@@ -7,7 +7,9 @@ from dataclasses import replace
 import made_up
 import pytest
 
+from stanch.analysis import garbage
 from stanch.analysis.verdict import diagnose
+from stanch.model.records import HeapNode, Snapshot
 
 
 def judge(**curves):
@@ -156,3 +158,20 @@ def test_a_last_snapshot_that_finds_the_data_in_a_librarys_locals_does_not_hide_
     drowned = made_up.samples(malloc_used_bytes=lambda t: 5e7 + 4e7 * (t % 7 < 5))
     diagnosis = diagnose(made_up.recording(drowned, (*earlier, replace(last, nodes=lent))))
     assert (diagnosis.verdict, diagnosis.findings[0].holder) == ("leak", "serve.cache[*]")
+
+
+@pytest.mark.parametrize(("times", "verdict"), [([1, 2, 3], "inconclusive"), ([1, 2, 18], "leak")])
+def test_objects_that_rise_again_after_a_collection_are_a_leak_only_if_a_snapshot_saw_them(times, verdict):
+    samples = made_up.samples(
+        python_blocks=lambda t: 1e6 + 1e4 * (t if t < 4 else t - 4), collected_objects=lambda t: 4e4 * (t >= 4)
+    )
+    assert diagnose(made_up.recording(samples, made_up.snapshots(times, 0, 0))).verdict == verdict
+
+
+def test_garbage_that_every_snapshot_met_alike_is_named_by_its_size():
+    def heap(seconds, small_bytes):
+        cycles = (("Model", 6_000_000), ("Encoder", small_bytes))
+        nodes = (HeapNode(-1, name, "dict", "garbage", 1, 1, size, 9, 1, None, 0, 0, "") for name, size in cycles)
+        return Snapshot(seconds, tuple(nodes), {}, 0.01)
+
+    assert garbage.find([heap(1, 9000), heap(2, 12_000)]).cycles == "Model"

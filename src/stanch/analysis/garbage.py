@@ -10,6 +10,7 @@ HOLDER = "reference cycles that wait for a collection"
 
 _MOST_CYCLES = 2
 _TELLING_SHARE = 0.1
+_TELLING_SWING_BYTES = 32_000  # With less, every snapshot met the same tooth, and what differs is beside the point.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def find(snapshots: Sequence[Snapshot]) -> Garbage | None:
     cycles: Counter[str] = Counter()
     for node in roots[peak]:
         cycles[node.label] += node.total_bytes
-    for node in roots[trough] if trough != peak else ():
+    for node in roots[trough] if sizes[peak] - sizes[trough] >= _TELLING_SWING_BYTES else ():
         cycles[node.label] -= node.total_bytes
     ranked = cycles.most_common(_MOST_CYCLES)
     names = [name for name, size in ranked if size >= _TELLING_SHARE * ranked[0][1]]

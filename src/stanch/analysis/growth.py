@@ -15,6 +15,7 @@ from stanch.trend.rate import Rate
 _TELLING_SHARE = 0.05
 _EXPLAINED_SHARE = 0.5
 _GARBAGE_SHARE = 0.3
+_FALLEN_SHARE = 0.1
 _MOST_HOLDERS = 4
 _SITE_SHARE_SLACK = 2.5
 _AMPLIFIED = 5
@@ -54,6 +55,11 @@ def find(case: Case, piles: list[Finding]) -> list[Finding]:
         return _amplified(case, [owner, *others])
     if _is_faint(case) or _is_doubtful(case, rate):
         return [held_by(case, holder, None, None) for holder in telling if holder.is_users]
+    if _may_be_unseen_garbage(case):
+        note = (
+            "Collections have freed memory, and no heap snapshot shows whether they will free this too. Run it longer."
+        )
+        return [case.finding("inconclusive", "python", rate, case.best_site(), held="Python objects", notes=(note,))]
     rest = rate.scaled(1 - visible / rate.value)
     return _amplified(case, [_unowned(case, rest), *(held_by(case, holder, None, None) for holder in telling)])
 
@@ -85,6 +91,16 @@ def _is_doubtful(case: Case, rate: Rate) -> bool:
     """Tell whether the rise may be the luck of where in their steps the samples fell."""
     rising = [curve for curve in case.curves.all if curve.rises]
     return rate.low <= 0 and all(curve.gain < _BEYOND_DOUBT * curve.noise for curve in rising)
+
+
+def _may_be_unseen_garbage(case: Case) -> bool:
+    """Tell whether objects that once fell to a collection rose again after the last snapshot."""
+    curves = case.curves
+    middle_seconds = (curves.blocks.since_seconds + curves.end_seconds) / 2
+    has_fallen = _FALLEN_SHARE * curves.blocks.gain <= curves.blocks.noise
+    has_collected = (curves.gained(meters.COLLECTED_OBJECTS) or 0) >= _FALLEN_SHARE * curves.blocks.noise
+    is_unseen = all(snapshot.seconds < middle_seconds for snapshot in case.snapshots)
+    return curves.blocks.rises and has_fallen and has_collected and is_unseen
 
 
 def _has_unseen_objects(case: Case, growing: list[Holder]) -> bool:

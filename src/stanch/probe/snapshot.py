@@ -22,7 +22,7 @@ _WAIT_FOR_CLONES = -0x80000000
 _SIGKILL, _SIGALRM, _SIG_UNBLOCK = 9, 14, 1
 _CRASH_SIGNALS = (4, 6, 7, 8, 11)
 _RLIMIT_CORE = 4
-_NICENESS = 7  # Three copies together then weigh less than one of the program's threads.
+_NICENESS = 5  # Any further behind the program, and a busy machine gives too few snapshots to tell garbage from a leak.
 
 _CLONE_SECONDS = 0.5
 _IN_PLACE_SECONDS = 20.0

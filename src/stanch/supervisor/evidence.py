@@ -22,7 +22,8 @@ from stanch.supervisor import outside
 from stanch.supervisor.limits import Limit
 
 SNAPSHOT_DEADLINE_SECONDS = 300
-_MOST_COPIES = 3
+_MOST_COPIES, _MOST_OVERDUE_COPIES = 3, 5
+_OVERDUE_SECONDS = 5.0  # On a busy machine the first copies can last so long that later growth would go unseen.
 _MOST_UNREAD_CAPTURES = 2  # They are read one at a time, and the diagnosis waits for them.
 _COPY_BYTES_PER_BLOCK = 260  # The pages that reference counts dirty, and the walk's own tables.
 _COPY_BASE_BYTES = 16 << 20
@@ -50,6 +51,7 @@ class Evidence:
         self._finishing = threading.Event()
         self._abandoned = threading.Event()
         self._copies: set[int] = set()
+        self._copied_at = 0.0
         self._unread: set[Path] = set()
 
     def new_path(self) -> Path:
@@ -60,7 +62,8 @@ class Evidence:
         return self._has_memory(needed + _SPARE_BYTES)
 
     def has_turn_for_copy(self) -> bool:
-        return len(self._copies) < _MOST_COPIES
+        is_overdue = time.monotonic() - self._copied_at >= _OVERDUE_SECONDS
+        return len(self._copies) < (_MOST_OVERDUE_COPIES if is_overdue else _MOST_COPIES)
 
     def has_turn_for_window(self) -> bool:
         return len(self._unread) < _MOST_UNREAD_CAPTURES
@@ -84,6 +87,7 @@ class Evidence:
 
         if copy:
             self._copies.add(copy)
+            self._copied_at = time.monotonic()
         self._start(collect)
 
     def collect_allocations(self, path: Path, working_folder: str, done: Callable[[list[Stack] | None], None]) -> None:
