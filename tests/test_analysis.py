@@ -175,3 +175,13 @@ def test_garbage_that_every_snapshot_met_alike_is_named_by_its_size():
         return Snapshot(seconds, tuple(nodes), {}, 0.01)
 
     assert garbage.find([heap(1, 9000), heap(2, 12_000)]).cycles == "Model"
+
+
+def test_a_snapshot_after_main_has_returned_does_not_hide_its_locals():
+    leak = made_up.leak()
+    (history,) = leak.histories
+    in_main = [
+        replace(s, nodes=(s.nodes[0]._replace(label="main()", root="frame"), *s.nodes[1:])) for s in history.snapshots
+    ]
+    recording = made_up.recording(history.samples, (*in_main, Snapshot(19.5, (), {}, 0.01)))
+    assert diagnose(recording).findings[0].holder.startswith("main()")

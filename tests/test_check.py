@@ -148,7 +148,8 @@ def test_an_async_step(lab):
 )
 def test_a_wild_step_ends_in_a_diagnosis_and_leaves_no_process(lab, step, status, words):
     setup = "open('pid', 'a').write(f\"{subprocess.Popen(['sleep', '1000']).pid} \"); return {'kept': []}"
-    result = check(lab, step, "--max-seconds", "3", "--max-memory", "800MB", setup=setup, top="import subprocess")
+    caps = "--max-seconds", "20" if status == 1 else "3", "--max-memory", "800MB"
+    result = check(lab, step, *caps, setup=setup, top="import subprocess")
     assert result.status == status
     assert words in result.diagnosis["advice"]
     for pid in map(int, (lab.folder / "pid").read_text().split()):

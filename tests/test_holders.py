@@ -5,7 +5,7 @@ import pytest
 
 def diagnose(lab, setup, step, *options, snapshots=4):
     body = "\n".join(["import support", setup, "def main():", "    state = {'items': []}"])
-    body += f"\n    for n in support.steps({snapshots}, seconds=4):\n        {step}\nmain()"
+    body += f"\n    for n in support.steps({snapshots}, seconds=5.5):\n        {step}\nmain()"
     return lab.stanch("run", *options, lab.write(body))
 
 

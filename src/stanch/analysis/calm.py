@@ -72,10 +72,11 @@ def _bounded(case: Case) -> Finding | None:
 
 
 def is_unsettled(case: Case) -> bool:
-    """Tell whether a material amount of memory is still being gained, but not at an even pace."""
+    """Tell whether a material amount of memory is still being gained, but unevenly or over too few samples."""
     curves = case.curves
     live = (curves.native if curves.native.level is not None else curves.resident, curves.blocks)
-    if case.live_gain_bytes < LEAST_BOUNDED_BYTES or not any(curve.shape == "slowing" for curve in live):
+    is_open = any(curve.shape == "slowing" or (curve.shape == "unknown" and curve.gain) for curve in live)
+    if case.live_gain_bytes < LEAST_BOUNDED_BYTES or not is_open:
         return False
     site = case.best_site(prefer_last=False)
     return not (site and site.fact and site.fact.kind == "allocator")  # An arena grows at each new peak.

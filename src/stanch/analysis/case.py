@@ -21,6 +21,7 @@ _PROVING_BYTES = 1_000_000  # In a library, whose own caches fill for longer.
 _PROVING_PACE = 0.3  # Steps often slow down as what they keep grows.
 _LARGEST_BLOCK_BYTES = 512
 _LEAST_LAST_GAP_SHARE = 0.1
+_ENDING_SHARE = 0.1
 _SEEN_SHARE = 0.2
 _NO_RATE = Rate(0.0, 0.0, 0.0)
 _SNAPSHOT_SLACK_SECONDS = 0.3
@@ -33,6 +34,21 @@ def can_judge(history: History) -> bool:
     return meters.STEP_SECONDS in phase[-1].meters or phase[-1].seconds - phase[0].seconds >= _LEAST_SECONDS
 
 
+def _comparable(snapshots: list[Snapshot], ending_seconds: float) -> list[Snapshot]:
+    kept = without_loans(snapshots)
+    # One that was taken as the program ended, after its functions had returned, misses what they held.
+    if len(kept) > 1 and kept[-1].seconds >= ending_seconds:
+        was_working, is_working = (any(node.root == "frame" for node in snapshot.nodes) for snapshot in kept[-2:])
+        if was_working and not is_working:
+            del kept[-1]
+    # One that was asked for may follow another too closely for any growth to show between them.
+    if len(kept) > 2:
+        first, *_, before_last, last = (snapshot.seconds for snapshot in kept)
+        if last - before_last < _LEAST_LAST_GAP_SHARE * (last - first):
+            del kept[-2]
+    return kept
+
+
 class Case:
     """The history must be one that `can_judge` accepts."""
 
@@ -40,14 +56,8 @@ class Case:
         self.history = history
         self.curves = Curves(working_phase(history.samples))
         self._start_seconds = self.curves.start_seconds - 0.1 * self.curves.seconds - _SNAPSHOT_SLACK_SECONDS
-        self.snapshots = without_loans(
-            [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
-        )
-        # One that was asked for may follow another too closely for any growth to show between them.
-        if len(self.snapshots) > 2:
-            first, *_, before_last, last = (snapshot.seconds for snapshot in self.snapshots)
-            if last - before_last < _LEAST_LAST_GAP_SHARE * (last - first):
-                del self.snapshots[-2]
+        in_phase = [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
+        self.snapshots = _comparable(in_phase, self.curves.end_seconds - _ENDING_SHARE * self.curves.seconds)
 
     @cached_property
     def paced_snapshots(self) -> list[Snapshot]:

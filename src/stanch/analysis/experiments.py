@@ -70,7 +70,8 @@ def _with_plateau(trials: Trials, diagnosis: Diagnosis) -> Diagnosis:
     long, samples = trials.judge("long"), trials.samples("long")
     if long.verdict in ALARMS:
         return replace(diagnosis, steps=long.steps, seconds=long.seconds, curve_bytes=long.curve_bytes)
-    if trial.inputs_ran_out_at or trial.ending not in ("enough", "time"):
+    went_further = (long.steps or 0) > (diagnosis.steps or 0)
+    if trial.inputs_ran_out_at or trial.ending not in ("enough", "time") or not went_further:
         return diagnosis
     if long.verdict == "inconclusive":
         return replace(diagnosis, verdict=long.verdict, advice=long.advice, steps=long.steps, seconds=long.seconds)
