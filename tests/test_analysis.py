@@ -185,3 +185,9 @@ def test_a_snapshot_after_main_has_returned_does_not_hide_its_locals():
     ]
     recording = made_up.recording(history.samples, (*in_main, Snapshot(19.5, (), {}, 0.01)))
     assert diagnose(recording).findings[0].holder.startswith("main()")
+
+
+def test_growth_over_too_few_undisturbed_samples_is_not_bounded():
+    samples = made_up.samples(3, 12, malloc_used_bytes=lambda t: 1e8 * t)
+    traced = [replace(s, meters=s.meters | {"disturbed": 1}) if 1.4 < s.seconds < 2.4 else s for s in samples]
+    assert diagnose(made_up.recording(tuple(traced))).verdict == "inconclusive"

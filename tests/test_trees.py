@@ -87,7 +87,7 @@ def test_without_proc(lab):
     program = lab.write("import support; support.leak(4, 4)")
     command = [sys.executable, "-m", "stanch", "run", "--json", "diagnosis.json", "--output", "recording.db", program]
     result = lab.finish(lab.start(hide + command))
-    assert (result.verdict, result.finding["holder"]) == ("leak", "support.kept[*]")
+    assert (result.status, result.verdict, result.finding["holder"]) == (0, "leak", "support.kept[*]")
     assert any("/proc" in note for note in result.diagnosis["unseen"])
 
 

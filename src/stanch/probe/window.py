@@ -6,6 +6,7 @@ import os
 import sys
 from _thread import RLock
 from sys import setprofile  # Bound now, past the guard.
+from threading import setprofile as set_threads_profile
 
 from stanch.model import paths
 from stanch.probe import UnavailableError, profiled, tools, tracers
@@ -43,7 +44,7 @@ def open(path: str, python_objects: bool) -> None:
         try:
             _refuse_if_unsafe()
             with Pause(_PAUSE_SECONDS):
-                _tracker = tracker.__enter__()
+                _tracker = _begin(tracker)
                 _hooks = profiled.functions()
             setprofile(None)  # Being profiled would make this thread allocate. memray then forgets its frames.
             _guard.descriptors = _descriptors() - earlier
@@ -62,6 +63,14 @@ def close() -> None:
             _sweeps_left = _SWEEPS
             sweep()
             tracers.allow_hiding()
+
+
+def _begin(tracker: Any) -> Any:
+    try:
+        return tracker.__enter__()
+    except RuntimeError:
+        set_threads_profile(None)  # memray leaves its hook for new threads in place.
+        raise
 
 
 def _end(tracker: Any) -> None:
