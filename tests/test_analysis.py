@@ -7,7 +7,7 @@ from dataclasses import replace
 import made_up
 import pytest
 
-from stanch.analysis import garbage
+from stanch.analysis.heap import garbage
 from stanch.analysis.verdict import diagnose
 from stanch.model.records import HeapNode, Snapshot
 

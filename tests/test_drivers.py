@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from stanch.supervisor.drivers import Drivers, windows
-from stanch.supervisor.drivers.drm import Drm
-from stanch.supervisor.drivers.nvml import Nvml
-from stanch.supervisor.limits import Limit
+from stanch.supervisor.system.drivers import Drivers, windows
+from stanch.supervisor.system.drivers.drm import Drm
+from stanch.supervisor.system.drivers.nvml import Nvml
+from stanch.supervisor.system.limits import Limit
 
 
 def test_drm_counts_each_client_once(tmp_path):

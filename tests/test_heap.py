@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stanch.probe.heap import crowd, weight
+from stanch.probe.heap import batches, weight
 from stanch.probe.heap.forest import Forest
 from stanch.probe.heap.kinds import Kinds
 
@@ -35,10 +35,10 @@ def tangle(rng):
     return made
 
 
-def walk(root, least_crowd):
+def walk(root, least_batch):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crowd, "LEAST", least_crowd)
-        patch.setattr(crowd, "MOST_OPENED", 3)
+        patch.setattr(batches, "LEAST", least_batch)
+        patch.setattr(batches, "MOST_OPENED", 3)
         tracked = gc.get_objects()
         forest = Forest(Kinds([]))
         forest.seen.add(id(Box))
@@ -51,7 +51,7 @@ def walk(root, least_crowd):
 
 @given(st.integers(0, 10**6).map(random.Random))
 @settings(max_examples=15)
-def test_crowds_weigh_and_reach_what_their_members_would(rng):
+def test_batches_weigh_and_reach_what_their_members_would(rng):
     root = tangle(rng)
     gc.collect()  # Which settles whether each tuple is tracked.
     gc.disable()

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stanch.analysis.charts import charts_of
-from stanch.analysis.experiments import diagnose
+from stanch.analysis.trials.experiments import diagnose
 from stanch.model.errors import StanchError
 from stanch.model.records import Process
 from stanch.recording import writer

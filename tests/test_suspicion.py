@@ -3,7 +3,7 @@
 import made_up
 import pytest
 
-from stanch.supervisor.suspicion import Suspicion
+from stanch.supervisor.evidence.suspicion import Suspicion
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from stanch.analysis.case import Case, can_judge
+from stanch.analysis.findings.case import Case, can_judge
 from stanch.model import meters
 from stanch.model.charts import Chart, Line, ProcessCharts
 from stanch.model.diagnosis import ALARMS, Diagnosis

@@ -3,9 +3,10 @@
 import re
 
 from stanch import knowledge
-from stanch.analysis import calm, device, growth, holders, piles, routes, workers
-from stanch.analysis.case import Case, can_judge
-from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_ALONE_BYTES
+from stanch.analysis.findings import calm, device, growth, handles, routes, workers
+from stanch.analysis.findings.case import Case, can_judge
+from stanch.analysis.heap import holders
+from stanch.analysis.meters.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES, LEAST_RESIDENT_ALONE_BYTES
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Verdict
 from stanch.model.records import History, Recording
@@ -61,11 +62,11 @@ def _can_be_judged(history: History, run_seconds: float) -> bool:
 
 
 def findings_of(case: Case) -> list[Finding]:
-    piled = piles.find(case)
+    piled = handles.find(case)
     on_device = [device.with_forecast(case, finding) for finding in device.find(case)]
     on_host = growth.find(case, piled)
     if separate := sum(finding.bytes_per_second or 0.0 for finding in on_host):
-        piled = [piles.without(case, finding, separate) for finding in piled]
+        piled = [handles.without(case, finding, separate) for finding in piled]
     on_host += calm.find(case)
     # A tensor on a device also has a small object on the host.
     on_host = [finding for finding in on_host if finding.holder not in {other.holder for other in on_device}]

@@ -19,10 +19,11 @@ from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.model.errors import StanchError
 from stanch.model.records import Recording, Run
 from stanch.reports import terminal
-from stanch.supervisor import inject, outside
-from stanch.supervisor.investigator import Depth
+from stanch.supervisor import inject
+from stanch.supervisor.evidence.investigator import Depth
+from stanch.supervisor.remote import Remote
+from stanch.supervisor.system import outside
 from stanch.supervisor.tree import Supervisor
-from stanch.supervisor.visit import Visit
 
 _LOOK_SECONDS = 1.0
 _LEAST_SECONDS = 5.0
@@ -41,7 +42,7 @@ def main(options: argparse.Namespace) -> int:
         raise StanchError(f"no right to read process {options.pid}. Run stanch as its user.") from None
     outputs = Outputs(options)
     # A supervisor that also watches this very command is not the other process's own.
-    visit = Visit.to([pid for pid in lineage if pid == process.pid or pid not in _own_lineage()])
+    visit = Remote.to([pid for pid in lineage if pid == process.pid or pid not in _own_lineage()])
     recording = _join(visit, options, outputs) if visit else _supervise(name, options, outputs)
     outputs.deliver(diagnose(recording), recording, sys.stdout)
     return 0
@@ -51,7 +52,7 @@ def _own_lineage() -> list[int]:
     return [parent.pid for parent in psutil.Process(os.getpid()).parents()]
 
 
-def _join(visit: Visit, options: argparse.Namespace, outputs: Outputs) -> Recording:
+def _join(visit: Remote, options: argparse.Namespace, outputs: Outputs) -> Recording:
     try:
         with visit:
             visit.look_now(options.trace)

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from stanch.analysis.experiments import diagnose
+from stanch.analysis.trials.experiments import diagnose
 from stanch.cli.outputs import Outputs
 from stanch.model.errors import StanchError
 from stanch.model.records import Recording

@@ -13,8 +13,8 @@ from stanch.cli.outputs import Outputs
 from stanch.integrations.announcer import announce_leak
 from stanch.model.errors import StanchError
 from stanch.model.records import Run
-from stanch.supervisor import signals, target
-from stanch.supervisor.investigator import Depth
+from stanch.supervisor.evidence.investigator import Depth
+from stanch.supervisor.launch import signals, target
 from stanch.supervisor.tree import Supervisor
 
 _PATIENCE_SECONDS = 5.0

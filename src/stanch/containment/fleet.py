@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from stanch.containment.errors import BudgetError, WorkerError
 from stanch.containment.ledger import Ledger
-from stanch.containment.line import Line
+from stanch.containment.queueing import Line
 from stanch.containment.worker import Worker
 
 _log = logging.getLogger("stanch.contain")

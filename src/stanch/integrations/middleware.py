@@ -44,9 +44,9 @@ class _Middleware:
         self._begin()
         if self._watch:
             return self._watch.start().diagnosis
-        from stanch.supervisor.visit import Visit
+        from stanch.supervisor.remote import Remote
 
-        with Visit(os.environ[wire.ADDRESS_VARIABLE]) as visit:
+        with Remote(os.environ[wire.ADDRESS_VARIABLE]) as visit:
             return PrintableDiagnosis.of(visit.diagnosis())
 
     def _begin(self) -> None:

@@ -16,8 +16,8 @@ from stanch.integrations.announcer import announce_leak
 from stanch.model.errors import StanchError
 from stanch.model.records import Run
 from stanch.recording.writer import Writer
-from stanch.supervisor import outside
-from stanch.supervisor.investigator import Depth
+from stanch.supervisor.evidence.investigator import Depth
+from stanch.supervisor.system import outside
 from stanch.supervisor.tree import Supervisor
 
 _POLL_SECONDS = 0.5

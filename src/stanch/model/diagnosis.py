@@ -33,6 +33,38 @@ class Finding:
     process: str = ""
     pids: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
+    kept_at: tuple[str, ...] = ()
+    """The statements that put entries into the holder, as "file:line function"."""
+
+
+@dataclass(frozen=True)
+class Account:
+    """One owner's part of a process's memory, in the last ledger. No byte is in two accounts."""
+
+    holder: str
+    layer: Layer
+    bytes: int
+    bytes_gained: int | None
+    """Since the first ledger. Unknown with only one."""
+
+
+@dataclass(frozen=True)
+class PeakHolder:
+    holder: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most resident memory that any one process had."""
+
+    bytes: int
+    seconds: float
+    process: str
+    pid: int
+    site: tuple[str, ...] = ()
+    """The stack then, outermost first."""
+    holders: tuple[PeakHolder, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +102,9 @@ class Diagnosis:
     command: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     unseen: tuple[str, ...] = ()
+    peak: Peak | None = None
+    accounts: tuple[Account, ...] = ()
+    """Of the process that the verdict is about, largest first."""
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from functools import partial
 from time import sleep
 
 from stanch.model import wire
+from stanch.model.debug import describe_failure
 from stanch.probe import (
     UnavailableError,
     adapters,
     collector,
-    describe_failure,
     fork_warning,
     mailbox,
     origins,
@@ -119,7 +119,7 @@ class Agent:
         except UnavailableError as error:
             return wire.encode((None, str(error)))
         except Exception as error:
-            return wire.encode((None, describe_failure(error)))
+            return wire.encode((None, describe_failure(error, "the probe")))
         finally:
             if request == wire.SNAPSHOT:
                 torch_devices.note_snapshot()

@@ -8,7 +8,8 @@ import os
 import sys
 
 from stanch.model import wire
-from stanch.probe import UnavailableError, describe_failure, native, tools
+from stanch.model.debug import describe_failure
+from stanch.probe import UnavailableError, native, tools
 from stanch.probe.heap.capture import capture
 from stanch.probe.heap.roots import forget_locals
 from stanch.probe.pause import Pause
@@ -76,7 +77,7 @@ def _describe_heap(kept: list[object]) -> bytes:
     try:
         return wire.encode((capture(kept), None))
     except Exception as error:
-        return wire.encode((None, describe_failure(error)))
+        return wire.encode((None, describe_failure(error, "the probe")))
 
 
 def _be_the_copy(path: bytes, deadline_seconds: int, most_descriptors: int) -> None:

@@ -14,11 +14,12 @@ import psutil
 import stanch.probe
 from stanch.model import wire
 from stanch.recording.writer import Writer
-from stanch.supervisor import link, outside, visit
-from stanch.supervisor.drivers import Drivers
-from stanch.supervisor.evidence import Evidence
-from stanch.supervisor.investigator import Depth
-from stanch.supervisor.limits import Limit
+from stanch.supervisor import link, remote
+from stanch.supervisor.evidence.collector import Evidence
+from stanch.supervisor.evidence.investigator import Depth
+from stanch.supervisor.system import outside
+from stanch.supervisor.system.drivers import Drivers
+from stanch.supervisor.system.limits import Limit
 from stanch.supervisor.watcher import Watcher
 
 _ROUND_SECONDS, _LONGEST_ROUND_SECONDS, _ROUNDS_PER_AGE = 0.5, 2.0, 20
@@ -64,7 +65,7 @@ class Supervisor:
 
     def start(self, pid: int) -> None:
         self._begin(pid, is_driven=False)
-        visit.put_up_sign(pid, self.address)
+        remote.publish_address(pid, self.address)
 
     def start_driven(self, pid: int) -> Watcher:
         """Start, and leave it to the caller to sample the first process."""
@@ -99,7 +100,7 @@ class Supervisor:
         self._stop(list(self._watchers.values()))
         self.evidence.wait()
         self.writer.commit()
-        visit.take_down_sign(self._root, self.address)
+        remote.withdraw_address(self._root, self.address)
         link.stop_listening(self._listener)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -138,8 +139,8 @@ class Supervisor:
         while not self._stopping.is_set():
             with contextlib.suppress(OSError, EOFError, ValueError):
                 probe = link.Link(self._listener.accept())
-                if probe.pid == visit.VISITOR:
-                    threading.Thread(target=visit.host, args=(self, probe), daemon=True).start()
+                if probe.pid == remote.VISITOR:
+                    threading.Thread(target=remote.host, args=(probe, self.writer, self.look_now), daemon=True).start()
                 elif watcher := self._watch(probe.pid):
                     watcher.offer(probe)
                 else:

@@ -6,18 +6,19 @@ import random
 import threading
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import psutil
 
 from stanch.model import meters, wire
 from stanch.model.records import Frame, Process, Sample, Snapshot, Stacks
-from stanch.supervisor import outside, stacks
-from stanch.supervisor.investigator import Investigator
+from stanch.recording.writer import Writer
+from stanch.supervisor.evidence import stacks
+from stanch.supervisor.evidence.collector import Evidence
+from stanch.supervisor.evidence.investigator import Depth, Investigator
 from stanch.supervisor.link import Link, RefusedError
-
-if TYPE_CHECKING:
-    from stanch.supervisor.tree import Supervisor
+from stanch.supervisor.system import outside
+from stanch.supervisor.system.drivers import Drivers
 
 _FIRST_TICK_SECONDS = 0.04
 _LONGEST_TICK_SECONDS = 1.0
@@ -36,8 +37,21 @@ _OPENING_SECONDS = 0.01
 _YOUNG_SECONDS, _YOUNG_SHARE = 15.0, 0.0015  # A short run, even a mostly idle one, needs enough samples too.
 
 
+class Shared(Protocol):
+    """What the watchers of one tree have in common."""
+
+    writer: Writer
+    depth: Depth
+    trial: int | None
+    evidence: Evidence
+    drivers: Drivers
+    headroom_bytes: int | None
+
+    def now(self) -> float: ...
+
+
 class Watcher:
-    def __init__(self, supervisor: "Supervisor", pid: int, is_root: bool, is_driven: bool) -> None:
+    def __init__(self, supervisor: Shared, pid: int, is_root: bool, is_driven: bool) -> None:
         """A driven watcher has no thread: its owner calls `adopt_link`, `sample` and `finish`."""
         self._supervisor = supervisor
         self._writer = supervisor.writer
@@ -131,7 +145,7 @@ class Watcher:
 
     def finish(self) -> None:
         self._drop_link()
-        self.investigator.whereabouts.record_running(self.now())
+        self.investigator.sites.record_running(self.now())
         self._writer.end_process(self.key)
         self.finished.set()
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from stanch.analysis import experiments
-from stanch.analysis.trials import Trials
+from stanch.analysis.trials import experiments
+from stanch.analysis.trials.recorded import Trials
 from stanch.model.diagnosis import Diagnosis, Progress
 from stanch.model.records import Condition, Ending, Release, Trial
 from stanch.recording.writer import Writer
-from stanch.supervisor.investigator import Depth
+from stanch.supervisor.evidence.investigator import Depth
 from stanch.trials import routines
 from stanch.trials.session import Caps, EndedError, Session
 from stanch.trials.workload import Workload

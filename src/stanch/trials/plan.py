@@ -4,17 +4,17 @@ from dataclasses import replace
 from itertools import takewhile
 
 from stanch import knowledge
-from stanch.analysis import experiments
-from stanch.analysis.case import Case, can_judge
-from stanch.analysis.expressions import NATIVE_CODE
-from stanch.analysis.gauge import Gauge
+from stanch.analysis.findings.case import Case, can_judge
+from stanch.analysis.heap.expressions import NATIVE_CODE
+from stanch.analysis.meters.totals import Total
+from stanch.analysis.trials import experiments
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Progress
 from stanch.model.errors import StanchError
 from stanch.model.records import Condition, Ending, Recording, Trial
-from stanch.supervisor.investigator import Depth
-from stanch.trials import paste, routines
+from stanch.supervisor.evidence.investigator import Depth
+from stanch.trials import changes, routines
 from stanch.trials.lab import Lab
 from stanch.trials.routines import Patience
 from stanch.trials.session import Session
@@ -61,11 +61,11 @@ def check(lab: Lab) -> Diagnosis:
     finding = diagnosis.findings[0] if diagnosis.findings else None
     if finding is None or lab.writer.recording().histories[0].process.pid not in finding.pids:
         return diagnosis  # Trials are compared by their first process alone.
-    gauge = lab.trials.gauge()
+    total = lab.trials.total()
     fewest = _GARBAGE_STEPS if finding.kind == "garbage" else 0
     reference = lab.run(
         Trial("reference"),
-        lambda s, _: routines.for_a_while(s, gauge, baseline.steps // 2, fewest),
+        lambda s, _: routines.for_a_while(s, total, baseline.steps // 2, fewest),
         _SHALLOW,
         suspect=lambda _: None,
     )
@@ -103,12 +103,12 @@ def _watch_closely(lab: Lab, condition: Condition, patience: Patience, depth: De
 
 def _progress(session: Session, title: str) -> Progress:
     calm = list(takewhile(lambda sample: meters.DISTURBED not in sample.meters, session.history().samples))
-    for gauge in (Gauge.LIVE, Gauge.DEVICE, Gauge.RESIDENT, Gauge.THREADS, Gauge.DESCRIPTORS):
-        rate = gauge.per_step(calm, from_start=False)
+    for total in (Total.LIVE, Total.DEVICE, Total.RESIDENT, Total.THREADS, Total.DESCRIPTORS):
+        rate = total.per_step(calm, from_start=False)
         if rate and rate * calm[-1].meters[meters.STEPS] >= (
-            _SHOWN_COUNT if gauge.is_count else _SHOWN_READINGS * gauge.readable
+            _SHOWN_COUNT if total.is_count else _SHOWN_READINGS * total.readable
         ):
-            return Progress(title, session.steps, True, None if gauge.is_count else rate)
+            return Progress(title, session.steps, True, None if total.is_count else rate)
     return Progress(title, session.steps)
 
 
@@ -176,10 +176,10 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
     def drive(session: Session, _title: str) -> Ending:
         return routines.for_steps(session, reference.steps, seconds)
 
-    signature = paste.Signature(lab.workload, lab.facts["is_async"], reference.steps)
+    signature = changes.Signature(lab.workload, lab.facts["is_async"], reference.steps)
     evidence = _evidence(lab, diagnosis.findings)
     for fix, match in knowledge.fixes_for(evidence)[:_MOST_REMEDIES]:
-        change = paste.write(fix, match, signature)
+        change = changes.write(fix, match, signature)
         has_cure = any(remedy.cured for remedy in lab.diagnosis.remedies)
         if change and not lab.has_time_for_another(0.5 if has_cure else 1.0):
             lab.skip(change.summary)

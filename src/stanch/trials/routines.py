@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from stanch.analysis.case import Case, can_judge
-from stanch.analysis.curves import LEAST_THREADS
-from stanch.analysis.experiments import is_material
-from stanch.analysis.gauge import Gauge
+from stanch.analysis.findings.case import Case, can_judge
+from stanch.analysis.meters.curves import LEAST_THREADS
+from stanch.analysis.meters.totals import Total
+from stanch.analysis.trials.experiments import is_material
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS
@@ -123,15 +123,15 @@ def until_level(session: Session, most_seconds: float, on_look: Callable[[Sessio
     return "time"
 
 
-def for_a_while(session: Session, gauge: Gauge, most_steps: int, fewest_steps: int) -> Ending:
+def for_a_while(session: Session, total: Total, most_steps: int, fewest_steps: int) -> Ending:
     """Run the unchanged workload for long enough to compare others with."""
     fewest_steps = max(fewest_steps, _FEWEST_REFERENCE_STEPS)
     while not session.is_near_cap:
         session.advance()
         if session.steps >= fewest_steps and (session.steps >= most_steps or session.seconds >= REFERENCE_SECONDS):
-            gain = gauge.gain(session.history().samples) or 0.0
-            is_clear = gain >= (LEAST_THREADS if gauge.is_count else _CLEAR_BYTES)
-            is_clear &= gauge is not Gauge.RESIDENT or session.steps >= _ALLOCATOR_STEPS
+            gain = total.gain(session.history().samples) or 0.0
+            is_clear = gain >= (LEAST_THREADS if total.is_count else _CLEAR_BYTES)
+            is_clear &= total is not Total.RESIDENT or session.steps >= _ALLOCATOR_STEPS
             if is_clear or session.seconds >= _LONGEST_REFERENCE_SECONDS:
                 return "enough"
     return "memory"
@@ -147,9 +147,9 @@ def for_steps(session: Session, steps: int, most_seconds: float) -> Ending:
     return "enough"
 
 
-def repeat_each_input(session: Session, gauge: Gauge, per_step: float) -> Ending:
+def repeat_each_input(session: Session, total: Total, per_step: float) -> Ending:
     """Run each input once, and then in two rounds of repeats. Only the second is free of first-time effects."""
-    repeats = min(math.ceil(gauge.readable / per_step), _MOST_REPEATS)
+    repeats = min(math.ceil(total.readable / per_step), _MOST_REPEATS)
     for index in range(_MOST_REPEATED_INPUTS):
         session.progress = session.order("hold_next_input", session.feed())
         extra = {meters.INPUT: index, meters.RAISED: session.progress["raised"]}

@@ -14,13 +14,14 @@ from typing import Any
 
 import psutil
 
-from stanch.analysis.curves import LEAST_DESCRIPTORS, LEAST_THREADS
+from stanch.analysis.meters.curves import LEAST_DESCRIPTORS, LEAST_THREADS
 from stanch.model import interpreter, meters, wire
 from stanch.model.records import Ending, Frame, History, Sample
 from stanch.recording.writer import Writer
-from stanch.supervisor import outside, stacks
-from stanch.supervisor.investigator import Depth
+from stanch.supervisor.evidence import stacks
+from stanch.supervisor.evidence.investigator import Depth
 from stanch.supervisor.link import RefusedError
+from stanch.supervisor.system import outside
 from stanch.supervisor.tree import Supervisor
 from stanch.trials.workload import Workload
 

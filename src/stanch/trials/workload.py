@@ -13,7 +13,7 @@ import cloudpickle
 
 from stanch.model import paths, pickling
 from stanch.model.errors import StanchError
-from stanch.supervisor.target import check_syntax
+from stanch.supervisor.launch.target import check_syntax
 
 _MOST_SPOOL_BYTES = 1 << 30
 _FILLING_SECONDS = 0.05

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import gc
-import threading
 
 from stanch.probe import adapters
 from stanch.probe.heap import containers, weight
-from stanch.probe.heap.crowd import MOST_OPENED, Crowd
+from stanch.probe.heap.batches import MOST_OPENED, Batch
 from stanch.probe.heap.forest import Forest
 from stanch.probe.heap.kinds import Kinds
 from stanch.probe.heap.labels import Labeller
 from stanch.probe.heap.orphans import walk_orphans
 from stanch.probe.heap.roots import walk_from_roots
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from stanch.probe.heap.threads import count_threads
 
 _SMALLEST_BYTES = 8192  # Lighter paths stay in their parent's total.
 # Light objects can stand for threads, descriptors or native memory: keep the many, and all near the user's code.
@@ -41,7 +37,7 @@ def capture(kept: list[object]) -> tuple[list[tuple[object, ...]], dict[str, int
     walk_from_roots(forest, tracked)
     walk_orphans(forest, tracked)
     forest.sum_up()
-    return _rows(forest, Labeller(forest)), _count_threads(forest)
+    return _rows(forest, Labeller(forest)), count_threads(forest)
 
 
 def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
@@ -51,7 +47,7 @@ def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
     ]
     for parent, label, root, members, scale, depth, is_users in waiting:
         total, count = forest.weight(members), len(members)
-        while type(last := forest.objects[members[-1]]) is Crowd:
+        while type(last := forest.objects[members[-1]]) is Batch:
             count += len(last.members) - 1
             members.pop()
         is_near = is_users and depth <= _NEAR_DEPTH
@@ -79,18 +75,3 @@ def _has_heavy_child(forest: Forest, number: int, is_root: bool) -> bool:
         return True  # Its entries count together.
     weights = forest.child_weights(number)
     return max(map(weight.host_bytes, weights), default=0) >= _SMALLEST_BYTES or weight.device_bytes(sum(weights)) > 0
-
-
-def _count_threads(forest: Forest) -> dict[str, int]:
-    """Threads are told apart by class and function. Their names may hold data."""
-    counts: dict[str, int] = {}
-    for thread in vars(threading)["_active"].values():
-        kind = forest.kinds.of(thread)
-        target: Any = (kind.attributes(thread) or {}).get("_target")
-        if forest.kinds.of(target).name == "method":
-            target = target.__func__
-        name = kind.name
-        if forest.kinds.of(target).name == "function":
-            name += f" running {target.__module__}.{target.__qualname__}"
-        counts[name] = counts.get(name, 0) + 1
-    return counts

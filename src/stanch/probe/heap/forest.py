@@ -7,8 +7,8 @@ from itertools import compress
 from operator import eq, ne
 from sys import getrefcount
 
-from stanch.probe.heap import crowd
-from stanch.probe.heap.crowd import Crowd, Crowds
+from stanch.probe.heap import batches
+from stanch.probe.heap.batches import Batch, Batches
 from stanch.probe.heap.weight import ONE_OBJECT
 
 TYPE_CHECKING = False
@@ -29,13 +29,13 @@ class Forest:
         self.objects: list[object] = []
         self.seen: set[int] = set()
         """The addresses of the objects that are not to be added when they are met."""
-        self.crowds = Crowds(kinds, self.seen)
+        self.batches = Batches(kinds, self.seen)
         self.roots: dict[tuple[str, str], list[int]] = {}
         """The numbers of the objects in each root, by the root's kind and name."""
         self._weights: list[int] = []
         self._starts = array("L")
         self._ends = array("L")
-        self._ways: dict[int, Way] = {id(Crowd): (Crowd.weight, 0, Crowd.references)}
+        self._ways: dict[int, Way] = {id(Batch): (Batch.weight, 0, Batch.references)}
 
     def add_root(self, kind: str, name: str, thing: object) -> None:
         self.roots.setdefault((kind, name), []).append(len(self.objects))
@@ -46,9 +46,9 @@ class Forest:
         return range(self._starts[number], self._ends[number])
 
     def grow(self, levels: int = -1) -> None:
-        # The hot loop: it runs once for each object and each reference outside the crowds.
+        # The hot loop: it runs once for each object and each reference outside the batches.
         objects, seen, ways, weights, ends = self.objects, self.seen, self._ways, self._weights, self._ends
-        first, count, least_crowd = len(ends), len(objects), crowd.LEAST
+        first, count, least_batch = len(ends), len(objects), batches.LEAST
         if first == count:
             return
         self._starts.append(count)
@@ -65,8 +65,8 @@ class Forest:
                         weight += size(thing)
                     if references:
                         targets = references(thing)
-                        if len(targets) >= least_crowd:
-                            objects += self.crowds.gather(targets, type(thing) is not Crowd)
+                        if len(targets) >= least_batch:
+                            objects += self.batches.gather(targets, type(thing) is not Batch)
                         for target in targets:
                             if id(target) not in seen:
                                 seen.add(id(target))
@@ -81,7 +81,7 @@ class Forest:
     def unreached(self, tracked: list[object]) -> list[object]:
         """Those that were reached are the ones whose reference count rises when the forest's lists are copied."""
         before = list(map(getrefcount, tracked))
-        copies = [self.objects[:], *[many.members[:] for many in self.crowds if many.kind.has_gc]]
+        copies = [self.objects[:], *[many.members[:] for many in self.batches if many.kind.has_gc]]
         is_unmoved = list(map(eq, before, map(getrefcount, tracked)))
         del copies
         return [thing for thing in compress(tracked, is_unmoved) if id(thing) not in self.seen]

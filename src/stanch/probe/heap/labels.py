@@ -7,7 +7,7 @@ from operator import attrgetter
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, FunctionType, GeneratorType
 
 from stanch.probe import frames
-from stanch.probe.heap.crowd import Crowd
+from stanch.probe.heap.batches import Batch
 from stanch.probe.heap.kinds import of_type
 from stanch.probe.heap.roots import locals_of
 
@@ -41,12 +41,12 @@ class Labeller:
         self._words = _words_in_code(forest.objects)
 
     def groups(self, members: list[int], root: str) -> Groups:
-        """Group the members' children by label and type. A group's crowds come last in it."""
+        """Group the members' children by label and type. A group's batches come last in it."""
         groups: Groups = {}
         for member in members:
             if children := self._forest.children(member):
                 self._add_children(member, children, root, groups)
-        for label, address in [key for key in groups if key[1] == id(Crowd)]:
+        for label, address in [key for key in groups if key[1] == id(Batch)]:
             for number in groups.pop((label, address)):
                 many: Any = self._forest.objects[number]
                 groups.get((label, id(many.kind.cls)), []).append(number)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
-from stanch.analysis.case import Case
-from stanch.analysis.gauge import Gauge
+from stanch.analysis.findings.case import Case
+from stanch.analysis.meters.totals import Total
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
 
@@ -29,11 +29,11 @@ def name(case: Case, findings: list[Finding]) -> list[Finding]:
 
 def _readings(case: Case, finding: Finding) -> list[_Read]:
     if finding.layer in ("threads", "descriptors", "device"):
-        return [Gauge(finding.layer).read]
+        return [Total(finding.layer).read]
     # Blocks are the quieter meter: no table's resizing shows in them.
     if case.curves.blocks.rises:
-        return [lambda values: values.get(meters.PYTHON_BLOCKS), Gauge.LIVE.read]
-    return [Gauge.LIVE.read]
+        return [lambda values: values.get(meters.PYTHON_BLOCKS), Total.LIVE.read]
+    return [Total.LIVE.read]
 
 
 def _explain(case: Case, routes: list[str], read: _Read) -> str | None:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from stanch.analysis.case import Case, can_judge
-from stanch.analysis.expressions import NATIVE_CODE
-from stanch.analysis.gauge import Gauge
-from stanch.analysis.trials import Trials
+from stanch.analysis.findings.case import Case, can_judge
+from stanch.analysis.heap.expressions import NATIVE_CODE
+from stanch.analysis.meters.totals import Total
+from stanch.analysis.trials.recorded import Trials
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
 
@@ -15,17 +15,17 @@ _MOST_CONTROL_SHARE = 0.7
 
 
 def with_proof(trials: Trials, finding: Finding) -> Finding:
-    gauge = trials.gauge()
-    gain = _own_gain(trials, gauge)
-    if gain <= 0 or gauge is Gauge.RESIDENT:
+    total = trials.total()
+    gain = _own_gain(trials, total)
+    if gain <= 0 or total is Total.RESIDENT:
         return finding
     releases = trials.all[0].releases
     holder = finding.holder or NATIVE_CODE
     for release in releases:
         is_collection = release.action == "collect"
         if (is_collection and finding.kind == "garbage" and finding.bytes_per_second) or release.action == "empty":
-            return replace(finding, released_share=_clamp((gauge.read(release.freed) or 0.0) / gain))
-    shares = _entry_shares(trials, gauge, gain)
+            return replace(finding, released_share=_clamp((total.read(release.freed) or 0.0) / gain))
+    shares = _entry_shares(trials, total, gain)
     owner = max(shares, key=shares.__getitem__, default=None)
     is_nameless = holder == NATIVE_CODE or holder.startswith(f"{owner} → <")
     if owner and is_nameless and shares[owner] >= _OWNER_SHARE:
@@ -36,32 +36,32 @@ def with_proof(trials: Trials, finding: Finding) -> Finding:
     )
 
 
-def _own_gain(trials: Trials, gauge: Gauge) -> float:
+def _own_gain(trials: Trials, total: Total) -> float:
     """Return the baseline's growth, without what tracing it left behind."""
     history = next(h for h in trials.recording.histories if h.process.trial == 0 and h.process.is_root)
     samples = trials.samples("baseline")
-    gain = gauge.gain(samples) or 0.0
+    gain = total.gain(samples) or 0.0
     rate = trials.trigger_yardstick()
     is_traced = any(meters.DISTURBED in sample.meters for sample in samples)
-    if is_traced and rate and trials.main.verdict in ALARMS and can_judge(history) and not gauge.is_count:
+    if is_traced and rate and trials.main.verdict in ALARMS and can_judge(history) and not total.is_count:
         return min(gain, max(rate[1] * trials.all[0].steps, Case(history).live_gain_bytes))
     return gain
 
 
-def _entry_shares(trials: Trials, gauge: Gauge, gain: float) -> dict[str, float]:
+def _entry_shares(trials: Trials, total: Total, gain: float) -> dict[str, float]:
     """Dropping part of the state also frees what it was set up with. A trial that grew less shows how much."""
     controls = [
-        (gauge.gain(trials.samples(i)) or 0.0, i)
+        (total.gain(trials.samples(i)) or 0.0, i)
         for i, t in enumerate(trials.all)
         if i and t.releases and t.condition != "long"
     ]
     control_gain, index = min(controls, default=(gain, 0))
     if control_gain > _MOST_CONTROL_SHARE * gain:
         return {}
-    control = {release.expression: gauge.read(release.freed) or 0.0 for release in trials.all[index].releases}
+    control = {release.expression: total.read(release.freed) or 0.0 for release in trials.all[index].releases}
     return {
         release.expression: _clamp(
-            ((gauge.read(release.freed) or 0.0) - control[release.expression]) / (gain - control_gain)
+            ((total.read(release.freed) or 0.0) - control[release.expression]) / (gain - control_gain)
         )
         for release in trials.all[0].releases
         if release.expression in control and release.action == "drop"

@@ -2,25 +2,23 @@
 
 import contextlib
 from collections import Counter
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from stanch.model import meters, wire
 from stanch.model.records import Frame, Sample, Stack, Stacks
-from stanch.supervisor import stacks
+from stanch.supervisor.evidence import stacks
+from stanch.supervisor.evidence.snapshots import next_gap
+from stanch.supervisor.evidence.subject import Subject
 from stanch.supervisor.link import RefusedError
-from stanch.supervisor.snapshots import next_gap
-
-if TYPE_CHECKING:
-    from stanch.supervisor.watcher import Watcher
 
 _NOTABLE_RISE_BYTES = 16_000
 _MOST_STACKS = 30
 _LEVELS = (meters.MALLOC_USED_BYTES, meters.RESIDENT_BYTES, meters.DEVICE_LIVE_PREFIX, meters.DEVICE_PROCESS_PREFIX)
 
 
-class Whereabouts:
-    def __init__(self, watcher: "Watcher") -> None:
-        self._watcher = watcher
+class UntracedSites:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
         self._level_bytes: float | None = None
         self._running: Counter[tuple[Frame, ...]] = Counter()
         self._origins_due = self._origins_gap_seconds = 0.0
@@ -48,13 +46,13 @@ class Whereabouts:
             return
         self._origins_gap_seconds = next_gap(self._origins_gap_seconds)
         self._origins_due = now + self._origins_gap_seconds
-        descriptors = self._watcher.outside.descriptor_kinds()
+        descriptors = self._subject.outside.descriptor_kinds()
         self._first_descriptors = self._first_descriptors or descriptors
-        self._watcher.update(descriptor_kinds=dict(descriptors - self._first_descriptors))
+        self._subject.update(descriptor_kinds=dict(descriptors - self._first_descriptors))
         with contextlib.suppress(RefusedError):
             threads, opened = (
-                [(stacks.python_frames(raw, self._watcher.working_folder), count) for raw, count in origins]
-                for origins in self._watcher.ask(wire.ORIGINS, *wanted)
+                [(stacks.python_frames(raw, self._subject.working_folder), count) for raw, count in origins]
+                for origins in self._subject.ask(wire.ORIGINS, *wanted)
             )
             self._record("threads", now, threads)
             self._record("descriptors", now, opened)
@@ -66,4 +64,4 @@ class Whereabouts:
         counts: list[tuple[tuple[Frame, ...], int]],
     ) -> None:
         if counts:
-            self._watcher.record(Stacks(kind, now, 0.0, tuple(Stack(frames, count, count) for frames, count in counts)))
+            self._subject.record(Stacks(kind, now, 0.0, tuple(Stack(frames, count, count) for frames, count in counts)))

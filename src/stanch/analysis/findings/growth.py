@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from stanch import knowledge
-from stanch.analysis.case import Case
-from stanch.analysis.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES
-from stanch.analysis.expressions import NATIVE_CODE
-from stanch.analysis.holders import Holder
-from stanch.analysis.sites import Site
+from stanch.analysis.findings.case import Case
+from stanch.analysis.findings.sites import Site
+from stanch.analysis.heap.expressions import NATIVE_CODE
+from stanch.analysis.heap.holders import Holder
+from stanch.analysis.meters.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES
 from stanch.model import meters
 from stanch.model.diagnosis import Finding, Verdict
 from stanch.trend.rate import Rate

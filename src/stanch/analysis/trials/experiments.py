@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from stanch.analysis import proof, remedies, triggers, verdict
-from stanch.analysis.gauge import Gauge
-from stanch.analysis.trials import Trials
+from stanch.analysis import verdict
+from stanch.analysis.meters.totals import Total
+from stanch.analysis.trials import proof, remedies, triggers
+from stanch.analysis.trials.recorded import Trials
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding
 from stanch.model.records import Condition, Recording
 
@@ -56,7 +57,7 @@ def least_side_bytes(trials: Trials, condition: Condition) -> float:
 
     And those that filled in the baseline fill here too.
     """
-    return _LEAST_SIDE_BYTES[condition] + _WARM_UP_SLACK * max(0.0, Gauge.LIVE.gain(trials.samples("baseline")) or 0.0)
+    return _LEAST_SIDE_BYTES[condition] + _WARM_UP_SLACK * max(0.0, Total.LIVE.gain(trials.samples("baseline")) or 0.0)
 
 
 def is_material(finding: Finding, steps: int, least_bytes: float) -> bool:
@@ -75,7 +76,7 @@ def _with_plateau(trials: Trials, diagnosis: Diagnosis) -> Diagnosis:
         return diagnosis
     if long.verdict == "inconclusive":
         return replace(diagnosis, verdict=long.verdict, advice=long.advice, steps=long.steps, seconds=long.seconds)
-    level = trials.gauge().gain(samples)
+    level = trials.total().gain(samples)
     first = replace(diagnosis.findings[0], kind="bounded", level_bytes=level, bytes_gained=level)
     first = replace(first, bytes_per_second=None, bytes_per_second_interval=None)
     return replace(long, verdict="bounded", findings=(first,), unseen=diagnosis.unseen, versions=diagnosis.versions)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from stanch.analysis import garbage, holders
-from stanch.analysis.case import Case
-from stanch.analysis.curves import LEAST_DEVICE_BYTES, LEAST_DRIVER_BYTES, Curve
-from stanch.analysis.expressions import NATIVE_CODE
-from stanch.analysis.growth import held_by
+from stanch.analysis.findings.case import Case
+from stanch.analysis.findings.growth import held_by
+from stanch.analysis.heap import garbage, holders
+from stanch.analysis.heap.expressions import NATIVE_CODE
+from stanch.analysis.meters.curves import LEAST_DEVICE_BYTES, LEAST_DRIVER_BYTES, Curve
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
 from stanch.model.records import History, Snapshot

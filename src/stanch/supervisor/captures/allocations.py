@@ -9,8 +9,8 @@ from typing import Any
 
 from stanch.model import paths
 from stanch.model.records import Frame, Stack
-from stanch.supervisor import stacks
-from stanch.supervisor.libraries import UNKNOWN, Libraries
+from stanch.supervisor.captures.libraries import UNKNOWN, Libraries
+from stanch.supervisor.evidence import stacks
 
 _MOST_STACKS = 200
 _PROVING_SHARE = 0.3  # What is allocated in this last part of the window has had no time to be freed.

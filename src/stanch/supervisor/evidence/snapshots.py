@@ -5,15 +5,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from stanch.model import meters, wire
 from stanch.model.records import Sample, Snapshot
-from stanch.supervisor.evidence import SNAPSHOT_DEADLINE_SECONDS, Evidence
+from stanch.supervisor.evidence.collector import SNAPSHOT_DEADLINE_SECONDS, Evidence
+from stanch.supervisor.evidence.subject import Subject
 from stanch.supervisor.link import RefusedError
-
-if TYPE_CHECKING:
-    from stanch.supervisor.watcher import Watcher
 
 _FIRST_GAP_SECONDS = 0.3
 _GAP_GROWTH = 1.7
@@ -29,8 +26,8 @@ def next_gap(gap_seconds: float) -> float:
 
 
 class Snapshots:
-    def __init__(self, watcher: "Watcher", evidence: Evidence, most: float, on_disturbance: Callable[[], None]) -> None:
-        self._watcher, self._evidence, self._most, self._on_disturbance = watcher, evidence, most, on_disturbance
+    def __init__(self, subject: Subject, evidence: Evidence, most: float, on_disturbance: Callable[[], None]) -> None:
+        self._subject, self._evidence, self._most, self._on_disturbance = subject, evidence, most, on_disturbance
         self.count = self._failures = 0
         self.gap_seconds = self.not_before_seconds = 0.0
         self._last = Sample(0.0, {})
@@ -60,13 +57,13 @@ class Snapshots:
         if self._failures >= _MOST_FAILURES:
             return
         if not self._evidence.has_memory_for_copy(sample.meters.get(meters.PYTHON_BLOCKS, 0)):
-            self._watcher.note_unseen("Some heap snapshots: too little memory was left to take them safely.")
+            self._subject.note_unseen("Some heap snapshots: too little memory was left to take them safely.")
             return
         path = self._evidence.new_path()
         try:
-            copy, pause_seconds = self._watcher.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS)
+            copy, pause_seconds = self._subject.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS)
         except RefusedError as reason:
-            self._watcher.note_unseen(f"Heap snapshots: {reason}.")
+            self._subject.note_unseen(f"Heap snapshots: {reason}.")
             return
         self._on_their_way.append(None)
         self.gap_seconds = max(self.gap_seconds, _GAP_PER_PAUSE * pause_seconds)
@@ -74,15 +71,15 @@ class Snapshots:
         if not copy:
             self._on_disturbance()
         with contextlib.suppress(RefusedError):
-            self._watcher.update(versions=self._watcher.ask(wire.VERSIONS))
+            self._subject.update(versions=self._subject.ask(wire.VERSIONS))
 
     def _keep(self, sample: Sample, snapshot: Snapshot | str) -> None:
         self._on_their_way.pop()
         if isinstance(snapshot, Snapshot):
             self._failures = 0
-            self._watcher.record(replace(snapshot, modules=int(sample.meters.get(meters.MODULES, 0))))
+            self._subject.record(replace(snapshot, modules=int(sample.meters.get(meters.MODULES, 0))))
             return
         self._failures += 1
         self.gap_seconds /= _GAP_GROWTH
         if self._failures >= 2:
-            self._watcher.note_unseen(f"Some heap snapshots: {snapshot}.")
+            self._subject.note_unseen(f"Some heap snapshots: {snapshot}.")

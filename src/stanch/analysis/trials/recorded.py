@@ -1,10 +1,10 @@
-"""The trials of a recording, and the gauge to compare them by."""
+"""The trials of a recording, and the total to compare them by."""
 
 from dataclasses import replace
 
 from stanch.analysis import verdict
-from stanch.analysis.curves import LEAST_RESIDENT_BYTES
-from stanch.analysis.gauge import Gauge
+from stanch.analysis.meters.curves import LEAST_RESIDENT_BYTES
+from stanch.analysis.meters.totals import Total
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.model.records import Condition, Recording, Sample, Trial
@@ -41,52 +41,52 @@ class Trials:
             return while_fresh if while_fresh.verdict in ALARMS else diagnosis
         return diagnosis
 
-    def gauge(self) -> Gauge:
+    def total(self) -> Total:
         finding = self.main.findings[0]
         if finding.layer in ("threads", "descriptors"):
-            return Gauge(finding.layer)
+            return Total(finding.layer)
         reference = self.samples("reference") or self.samples("baseline")
         if finding.layer == "device":
-            is_live = finding.kind != "allocator" and (Gauge.DEVICE.gain(reference) or 0) > 0
-            return Gauge.DEVICE if is_live else Gauge.DEVICE_RESERVED
-        is_unmetered = (Gauge.LIVE.per_step(reference) or 0.0) < _UNMETERED_SHARE * (finding.bytes_per_step or 0.0)
+            is_live = finding.kind != "allocator" and (Total.DEVICE.gain(reference) or 0) > 0
+            return Total.DEVICE if is_live else Total.DEVICE_RESERVED
+        is_unmetered = (Total.LIVE.per_step(reference) or 0.0) < _UNMETERED_SHARE * (finding.bytes_per_step or 0.0)
         is_resident = (finding.kind == "allocator" or is_unmetered) and finding.kind != "garbage"
-        return Gauge.RESIDENT if is_resident and _is_mostly_resident(reference) else Gauge.LIVE
+        return Total.RESIDENT if is_resident and _is_mostly_resident(reference) else Total.LIVE
 
     def stranded_per_step(self) -> float | None:
         """Whether a leak strands free heap hangs on the heap's layout, so it may show in only some trials."""
         untreated = [self.samples(condition) for condition in ("baseline", "reference", "repeats")]
-        rates = [Gauge.RESIDENT.per_step(s) for s in untreated if _is_mostly_resident(s) and _is_free_heap(s)]
+        rates = [Total.RESIDENT.per_step(s) for s in untreated if _is_mostly_resident(s) and _is_free_heap(s)]
         return max(filter(None, rates), default=None)
 
-    def growth(self, gauge: Gauge, samples: list[Sample]) -> float | None:
+    def growth(self, total: Total, samples: list[Sample]) -> float | None:
         kind = self.main.findings[0].kind
         if kind == "garbage":
-            return gauge.swing(samples)
+            return total.swing(samples)
         # The first steps are left out as warm-up, unless they are where most of the growth is.
-        whole, later = (gauge.per_step(self.samples("reference"), from_start) or 0.0 for from_start in (True, False))
-        return gauge.per_step(samples, from_start=kind not in ALARMS and later < _EVEN_SHARE * whole)
+        whole, later = (total.per_step(self.samples("reference"), from_start) or 0.0 for from_start in (True, False))
+        return total.per_step(samples, from_start=kind not in ALARMS and later < _EVEN_SHARE * whole)
 
-    def trigger_yardstick(self) -> tuple[Gauge, float] | None:
-        gauge = self.gauge()
-        growth = self.growth(gauge, self.samples("reference"))
-        return (gauge, growth) if growth and growth > 0 else None
+    def trigger_yardstick(self) -> tuple[Total, float] | None:
+        total = self.total()
+        growth = self.growth(total, self.samples("reference"))
+        return (total, growth) if growth and growth > 0 else None
 
-    def remedy_yardstick(self) -> tuple[Gauge, float] | None:
-        gauge = self.gauge()
-        growth = self.growth(gauge, self.samples("reference")) or 0.0
+    def remedy_yardstick(self) -> tuple[Total, float] | None:
+        total = self.total()
+        growth = self.growth(total, self.samples("reference")) or 0.0
         least = _LEAST_SWING_BYTES if self.main.findings[0].kind == "garbage" else 0.0
-        return (gauge, growth) if growth > least else None
+        return (total, growth) if growth > least else None
 
 
 def _is_mostly_resident(samples: list[Sample]) -> bool:
-    live, resident = (gauge.gain(samples) or 0.0 for gauge in (Gauge.LIVE, Gauge.RESIDENT))
+    live, resident = (total.gain(samples) or 0.0 for total in (Total.LIVE, Total.RESIDENT))
     return resident >= max(LEAST_RESIDENT_BYTES, _RESIDENT_DOMINATES * live)
 
 
 def _is_free_heap(samples: list[Sample]) -> bool:
     first, last = (sample.meters.get(meters.MALLOC_FREE_BYTES, 0.0) for sample in (samples[0], samples[-1]))
-    return last - first >= (Gauge.RESIDENT.gain(samples) or 0.0) / 2
+    return last - first >= (Total.RESIDENT.gain(samples) or 0.0) / 2
 
 
 def _with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:

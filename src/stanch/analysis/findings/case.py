@@ -4,11 +4,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from stanch.analysis import garbage, holders, sites
-from stanch.analysis.comparison import without_loans
-from stanch.analysis.curves import LEAST_NATIVE_BYTES, Curves
-from stanch.analysis.phases import working_phase
-from stanch.analysis.sites import Site
+from stanch.analysis.findings import sites
+from stanch.analysis.findings.sites import Site
+from stanch.analysis.heap import garbage, holders
+from stanch.analysis.heap.comparison import without_loans
+from stanch.analysis.meters.curves import LEAST_NATIVE_BYTES, Curves
+from stanch.analysis.meters.phases import working_phase
 from stanch.model import meters
 from stanch.model.diagnosis import Finding, Layer, Verdict
 from stanch.model.records import History, Snapshot

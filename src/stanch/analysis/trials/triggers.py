@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
 
-from stanch.analysis.gauge import Gauge
+from stanch.analysis.meters.totals import Total
 from stanch.model import meters
 from stanch.model.diagnosis import Trigger, listed
 from stanch.model.records import Sample
@@ -27,31 +27,31 @@ class _Repeat:
 
 
 def find(
-    gauge: Gauge, per_step: float, repeats: Sequence[Sample], old_shapes: Sequence[Sample], distinct_shapes: int
+    total: Total, per_step: float, repeats: Sequence[Sample], old_shapes: Sequence[Sample], distinct_shapes: int
 ) -> tuple[Trigger | None, str | None]:
     """`per_step` is the growth of the unchanged workload."""
-    inputs = _repeats(gauge, repeats)
+    inputs = _repeats(total, repeats)
     if not inputs:
         return None, None
     mean = fmean(repeat.second for repeat in inputs)
     if mean >= _GONE_SHARE * per_step:
         # Resident memory moves in jumps that belong to no one input.
-        return _which_inputs(inputs, mean, math.inf if gauge is Gauge.RESIDENT else gauge.readable / 100)
+        return _which_inputs(inputs, mean, math.inf if total is Total.RESIDENT else total.readable / 100)
     detail = f"a repeated input grows {max(0.0, mean) / per_step:.0%} as much"
     if distinct_shapes <= 1:
         return "new-values", detail
-    with_old_shapes = gauge.per_step(old_shapes)
+    with_old_shapes = total.per_step(old_shapes)
     if with_old_shapes is None:
         return None, f"new inputs: {detail}, but too few share a shape to tell new values from new shapes"
     share = max(0.0, with_old_shapes) / per_step
     return "new-values" if share >= _GONE_SHARE else "new-shapes", f"{detail}, and new values in old shapes {share:.0%}"
 
 
-def _repeats(gauge: Gauge, samples: Sequence[Sample]) -> list[_Repeat]:
+def _repeats(total: Total, samples: Sequence[Sample]) -> list[_Repeat]:
     found = []
     for index, group in groupby((s.meters for s in samples if meters.INPUT in s.meters), lambda m: m[meters.INPUT]):
         rounds = list(group)
-        readings = [reading for values in rounds if (reading := gauge.read(values)) is not None]
+        readings = [reading for values in rounds if (reading := total.read(values)) is not None]
         if len(readings) == 3 and (steps := rounds[2][meters.STEPS] - rounds[1][meters.STEPS]):
             first, second = (readings[1] - readings[0]) / steps, (readings[2] - readings[1]) / steps
             found.append(_Repeat(int(index), first, second, rounds[0][meters.RAISED]))

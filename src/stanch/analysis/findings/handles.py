@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
-from stanch.analysis.case import Case
-from stanch.analysis.curves import LEAST_DESCRIPTORS, LEAST_THREADS, Curve
-from stanch.analysis.holders import Holder
-from stanch.analysis.phases import until_exit
+from stanch.analysis.findings.case import Case
+from stanch.analysis.heap.holders import Holder
+from stanch.analysis.meters.curves import LEAST_DESCRIPTORS, LEAST_THREADS, Curve
+from stanch.analysis.meters.phases import until_exit
 from stanch.model import meters
 from stanch.model.diagnosis import Finding
 

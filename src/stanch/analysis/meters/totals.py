@@ -12,7 +12,7 @@ _WARM_UP_SHARE = 0.1
 _FEWEST_STEPS = 4
 
 
-class Gauge(Enum):
+class Total(Enum):
     LIVE = "live"
     RESIDENT = meters.RESIDENT_BYTES
     THREADS = meters.THREADS
@@ -22,20 +22,20 @@ class Gauge(Enum):
 
     @property
     def is_count(self) -> bool:
-        return self in (Gauge.THREADS, Gauge.DESCRIPTORS)
+        return self in (Total.THREADS, Total.DESCRIPTORS)
 
     @property
     def readable(self) -> float:
         """The least change that stands clear of a reading's jitter."""
-        return 1 if self.is_count else 100_000 if self is Gauge.RESIDENT else 3000
+        return 1 if self.is_count else 100_000 if self is Total.RESIDENT else 3000
 
     def read(self, values: Mapping[str, float]) -> float | None:
-        if self is Gauge.DEVICE:
+        if self is Total.DEVICE:
             return meters.total(values, meters.DEVICE_LIVE_PREFIX)
-        if self is Gauge.DEVICE_RESERVED:
+        if self is Total.DEVICE_RESERVED:
             whole = meters.total(values, meters.DEVICE_PROCESS_PREFIX)
             return whole or meters.total(values, meters.DEVICE_RESERVED_PREFIX)
-        if self is not Gauge.LIVE:
+        if self is not Total.LIVE:
             return values.get(self.value)
         if (native := meters.native_bytes(values)) is None:
             return values.get(meters.RESIDENT_BYTES)
@@ -63,7 +63,7 @@ class Gauge(Enum):
         return (late[1] - early[1]) / (late[0] - early[0])
 
     def swing(self, samples: Sequence[Sample]) -> float | None:
-        """Return how far above its lowest point the gauge often is."""
+        """Return how far above its lowest point the total often is."""
         values = sorted(value for _, value in self.series(samples))
         return values[int(0.9 * len(values))] - values[0] if values else None
 

@@ -5,9 +5,9 @@ import threading
 import time
 from typing import Protocol
 
-from stanch.supervisor.drivers.drm import Drm
-from stanch.supervisor.drivers.nvml import Nvml
-from stanch.supervisor.drivers.windows import Counters
+from stanch.supervisor.system.drivers.drm import Drm
+from stanch.supervisor.system.drivers.nvml import Nvml
+from stanch.supervisor.system.drivers.windows import Counters
 
 _TIME_SHARE = 0.01
 _MOST_FAILURES = 3

@@ -2,8 +2,8 @@
 
 import math
 
-from stanch.analysis.gauge import Gauge
-from stanch.analysis.trials import Trials
+from stanch.analysis.meters.totals import Total
+from stanch.analysis.trials.recorded import Trials
 from stanch.model import meters
 from stanch.model.diagnosis import Remedy
 from stanch.model.records import Sample, Trial
@@ -23,22 +23,22 @@ def measure(trials: Trials) -> tuple[Remedy, ...]:
     for index, trial in enumerate(trials.all):
         if trial.condition == "remedy" and trial.ending:
             samples = trials.samples(index)
-            gauge, untreated = (Gauge.RESIDENT, stranded) if stranded and trial.is_for_free_heap else yardstick
-            growth = trials.growth(gauge, samples)
+            total, untreated = (Total.RESIDENT, stranded) if stranded and trial.is_for_free_heap else yardstick
+            growth = trials.growth(total, samples)
             problem = _problem(trial, reference, growth)
             cured = problem is None and growth is not None and growth <= _CURED_SHARE * untreated
-            per_step = _bytes_per_step(gauge, samples)
+            per_step = _bytes_per_step(total, samples)
             speed = _speed(samples, trials.samples("reference"))
             remedies.append(Remedy(trial.change, trial.summary, cured, per_step, speed, problem))
     return tuple(sorted(remedies, key=lambda remedy: (not remedy.cured, -(remedy.speed or 0))))
 
 
 def unchanged_bytes_per_step(trials: Trials) -> float | None:
-    return _bytes_per_step(trials.gauge(), trials.samples("reference"))
+    return _bytes_per_step(trials.total(), trials.samples("reference"))
 
 
-def _bytes_per_step(gauge: Gauge, samples: list[Sample]) -> float | None:
-    per_step = (Gauge.LIVE if gauge.is_count else gauge).per_step(samples, from_start=False)
+def _bytes_per_step(total: Total, samples: list[Sample]) -> float | None:
+    per_step = (Total.LIVE if total.is_count else total).per_step(samples, from_start=False)
     return per_step and max(0.0, per_step)
 
 
@@ -48,7 +48,7 @@ def containment(trials: Trials) -> str | None:
     fresh, finding = samples[0].meters.get(meters.RESIDENT_BYTES) if samples else None, trials.main.findings[0]
     if not fresh or finding.layer not in ("python", "native"):
         return None
-    per_step = max(finding.bytes_per_step or 0.0, Gauge.RESIDENT.per_step(samples) or 0.0)
+    per_step = max(finding.bytes_per_step or 0.0, Total.RESIDENT.per_step(samples) or 0.0)
     pace = (samples[-1].meters[meters.STEPS] - samples[0].meters[meters.STEPS]) / (
         samples[-1].seconds - samples[0].seconds or 1.0
     )

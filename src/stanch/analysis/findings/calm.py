@@ -1,11 +1,12 @@
 """Findings of growth that is no leak: garbage, a bound that was reached, and memory that is free but kept."""
 
 from stanch import knowledge
-from stanch.analysis import growth, holders
-from stanch.analysis.case import Case
-from stanch.analysis.curves import LEAST_RESIDENT_BYTES
-from stanch.analysis.expressions import NATIVE_CODE
-from stanch.analysis.garbage import HOLDER as GARBAGE_HOLDER
+from stanch.analysis.findings import growth
+from stanch.analysis.findings.case import Case
+from stanch.analysis.heap import holders
+from stanch.analysis.heap.expressions import NATIVE_CODE
+from stanch.analysis.heap.garbage import HOLDER as GARBAGE_HOLDER
+from stanch.analysis.meters.curves import LEAST_RESIDENT_BYTES
 from stanch.model import meters
 from stanch.model.diagnosis import Finding
 

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import pairwise
 from statistics import median_low
 
-from stanch.analysis.comparison import Comparison
-from stanch.analysis.expressions import express, path_to
+from stanch.analysis.heap.comparison import Comparison
+from stanch.analysis.heap.expressions import express, path_to
 from stanch.model.records import HeapNode, Snapshot
 
 _LEAST_USUAL_PACE = 0.15

@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from stanch.model import meters
 from stanch.model.records import Frame, Sample
-from stanch.supervisor.evidence import Evidence
-from stanch.supervisor.snapshots import Snapshots
-from stanch.supervisor.suspicion import Suspicion
-from stanch.supervisor.whereabouts import Whereabouts
-from stanch.supervisor.windows import Windows
-
-if TYPE_CHECKING:
-    from stanch.supervisor.watcher import Watcher
+from stanch.supervisor.evidence.collector import Evidence
+from stanch.supervisor.evidence.snapshots import Snapshots
+from stanch.supervisor.evidence.subject import Subject
+from stanch.supervisor.evidence.suspicion import Suspicion
+from stanch.supervisor.evidence.tracing import Windows
+from stanch.supervisor.evidence.untraced_sites import UntracedSites
 
 _MOST_TOOTH_SNAPSHOTS = 5
 _SNAPSHOTS_BEFORE_WINDOW = 2  # So that even a program that dies soon has a holder.
@@ -34,12 +31,12 @@ class Depth:
 
 
 class Investigator:
-    def __init__(self, watcher: "Watcher", evidence: Evidence, depth: Depth) -> None:
-        self._watcher = watcher
+    def __init__(self, subject: Subject, evidence: Evidence, depth: Depth) -> None:
+        self._subject = subject
         self._suspicion = Suspicion(depth.sensitivity)
-        self.snapshots = Snapshots(watcher, evidence, depth.snapshots, self._disturb)
-        self.windows = Windows(watcher, evidence, depth.windows, self._disturb)
-        self.whereabouts = Whereabouts(watcher)
+        self.snapshots = Snapshots(subject, evidence, depth.snapshots, self._disturb)
+        self.windows = Windows(subject, evidence, depth.windows, self._disturb)
+        self.sites = UntracedSites(subject)
         self._asks_origins = depth.snapshots > 0
         self._grown: set[str] = set()
         self._grew_at: float | None = None
@@ -68,28 +65,28 @@ class Investigator:
             return
         self._suspicion.add(sample)
         if not self._suspicion.is_importing:
-            self.whereabouts.note_rise(sample, running)
+            self.sites.note_rise(sample, running)
         if growing := self._suspicion.growing():
             self._note_growth(sample.seconds, growing)
-        if not self._watcher.is_linked:
+        if not self._subject.is_linked:
             return
         if self._grown & {meters.THREADS, meters.DESCRIPTORS} and self._asks_origins:
             # Descriptors' origins need an audit hook, which rules windows out. So the first window goes first.
             late = {meters.DESCRIPTORS} if self.snapshots.count <= _SNAPSHOTS_BEFORE_WINDOW else set()
-            self.whereabouts.ask_origins(sample.seconds, self._grown - late)
+            self.sites.ask_origins(sample.seconds, self._grown - late)
         wants_tooth = self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
         is_asked, self._is_asked = self._is_asked, False
         if is_asked or ((growing or wants_tooth) and self.snapshots.is_due(sample)):
             self._tooth_snapshots += not growing
             self.snapshots.take(sample)
             self._suspicion.mark()
-            self.whereabouts.record_running(sample.seconds)
+            self.sites.record_running(sample.seconds)
             if growing and self.snapshots.count >= _SNAPSHOTS_BEFORE_WINDOW:
                 self.windows.open_if_due(sample, self._grown)
 
     def _note_growth(self, now: float, growing: set[str]) -> None:
         if self._grew_at is None:
-            self._watcher.update(has_grown=True)
+            self._subject.update(has_grown=True)
         elif now - self._grew_at > max(_QUIET_GAPS * self.snapshots.gap_seconds, _QUIET_SECONDS):
             self.snapshots.gap_seconds = self.windows.due_seconds = 0.0
         self._grew_at = now

@@ -5,16 +5,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stanch.model import meters, wire
 from stanch.model.records import Frame, Sample, Stack, Stacks
-from stanch.supervisor import stacks
-from stanch.supervisor.evidence import Evidence
+from stanch.supervisor.evidence import stacks
+from stanch.supervisor.evidence.collector import Evidence
+from stanch.supervisor.evidence.subject import Subject
 from stanch.supervisor.link import RefusedError
-
-if TYPE_CHECKING:
-    from stanch.supervisor.watcher import Watcher
 
 _SECONDS = 0.8
 _LONGEST_SECONDS = 6.4
@@ -40,8 +37,8 @@ class _Window:
 
 
 class Windows:
-    def __init__(self, watcher: "Watcher", evidence: Evidence, most: float, on_disturbance: Callable[[], None]) -> None:
-        self._watcher, self._evidence, self._left, self._on_disturbance = watcher, evidence, most, on_disturbance
+    def __init__(self, subject: Subject, evidence: Evidence, most: float, on_disturbance: Callable[[], None]) -> None:
+        self._subject, self._evidence, self._left, self._on_disturbance = subject, evidence, most, on_disturbance
         self._window: _Window | None = None
         self._seconds = _SECONDS
         self._gap_seconds = _FIRST_GAP_SECONDS
@@ -65,7 +62,7 @@ class Windows:
         if self.is_open:
             return
         if not self._evidence.has_disk_for_window():
-            self._watcher.note_unseen("Allocation sites: the temporary folder's disk is nearly full.")
+            self._subject.note_unseen("Allocation sites: the temporary folder's disk is nearly full.")
             return
         path = self._evidence.new_path()
         self._on_disturbance()
@@ -87,32 +84,32 @@ class Windows:
 
     def _open(self, subject: str, sample: Sample, path: Path | None, request: int, *arguments: object) -> None:
         try:
-            self._watcher.ask(request, *arguments)
+            self._subject.ask(request, *arguments)
         except RefusedError as reason:
-            self._watcher.note_unseen(f"{subject}: {reason}.")
+            self._subject.note_unseen(f"{subject}: {reason}.")
         else:
-            self._window = _Window(path, self._watcher.now(), sample.meters.get(meters.STEPS, math.inf))
+            self._window = _Window(path, self._subject.now(), sample.meters.get(meters.STEPS, math.inf))
 
     def _close_memrays(self, path: Path, opened: float) -> None:
         with contextlib.suppress(RefusedError, EOFError, OSError):
-            self._watcher.ask(wire.CLOSE_WINDOW)
+            self._subject.ask(wire.CLOSE_WINDOW)
         self._on_disturbance()
-        seconds = self._watcher.now() - opened
+        seconds = self._subject.now() - opened
 
         def keep(found: list[Stack] | None) -> None:
             if found is None:
-                self._watcher.note_unseen("Some allocation sites: a trace could not be read.")
+                self._subject.note_unseen("Some allocation sites: a trace could not be read.")
             elif found:
-                self._watcher.record(Stacks("allocated", opened, seconds, tuple(found)))
+                self._subject.record(Stacks("allocated", opened, seconds, tuple(found)))
             else:  # The steps may be slower than the window is long.
                 self._seconds = min(4 * self._seconds, _LONGEST_SECONDS)
 
-        self._evidence.collect_allocations(path, self._watcher.working_folder, keep)
+        self._evidence.collect_allocations(path, self._subject.working_folder, keep)
 
     def _close_devices(self, opened: float) -> None:
         sizes: dict[tuple[Frame, ...], list[int]] = {}
         with contextlib.suppress(RefusedError, EOFError, OSError):
-            for raw, size in self._watcher.ask(wire.DEVICE_WINDOW, False):
-                sizes.setdefault(stacks.python_frames(raw, self._watcher.working_folder), []).append(size)
+            for raw, size in self._subject.ask(wire.DEVICE_WINDOW, False):
+                sizes.setdefault(stacks.python_frames(raw, self._subject.working_folder), []).append(size)
         found = tuple(Stack(frames, sum(blocks), len(blocks)) for frames, blocks in sizes.items())
-        self._watcher.record(Stacks("device", opened, self._watcher.now() - opened, found))
+        self._subject.record(Stacks("device", opened, self._subject.now() - opened, found))

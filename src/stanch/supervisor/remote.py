@@ -6,24 +6,23 @@ import os
 import stat
 import sys
 import tempfile
+from collections.abc import Callable
 from multiprocessing.connection import Client
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stanch.model import wire
 from stanch.model.diagnosis import Diagnosis
 from stanch.model.records import Recording
 from stanch.recording.decode import decode
-
-if TYPE_CHECKING:
-    from stanch.supervisor.link import Link
-    from stanch.supervisor.tree import Supervisor
+from stanch.recording.writer import Writer
+from stanch.supervisor.link import Link
 
 VISITOR = 0
 """What a visitor gives in place of a process id."""
 
 
-class Visit:
+class Remote:
     """Raises `OSError` or `EOFError` once the supervisor is gone."""
 
     def __init__(self, address: str) -> None:
@@ -31,11 +30,11 @@ class Visit:
         self._connection.send_bytes(wire.encode((VISITOR, False)))
 
     @classmethod
-    def to(cls, pids: list[int]) -> "Visit | None":
-        """Visit the supervisor of the first of these processes that has one."""
+    def to(cls, pids: list[int]) -> "Remote | None":
+        """Remote the supervisor of the first of these processes that has one."""
         for pid in pids:
             with contextlib.suppress(OSError):
-                return cls(_sign(pid).read_text())
+                return cls(_address_file(pid).read_text())
         return None
 
     def look_now(self, trace: bool) -> None:
@@ -47,7 +46,7 @@ class Visit:
     def recording(self) -> Recording:
         return decode(Recording, self._ask("recording"))
 
-    def __enter__(self) -> "Visit":
+    def __enter__(self) -> "Remote":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -58,30 +57,30 @@ class Visit:
         return json.loads(self._connection.recv_bytes())
 
 
-def host(supervisor: "Supervisor", visitor: "Link") -> None:
+def host(visitor: Link, writer: Writer, look_now: Callable[[bool], None]) -> None:
     from stanch.analysis.verdict import diagnose
 
     with contextlib.suppress(OSError, EOFError), contextlib.closing(visitor):
         while True:
-            request, recording = visitor.receive(), supervisor.writer.recording()
+            request, recording = visitor.receive(), writer.recording()
             if request in ("look", "trace"):
-                supervisor.look_now(request == "trace")
+                look_now(request == "trace")
             answer = diagnose(recording) if request == "diagnosis" else recording if request == "recording" else None
             visitor.send_bytes(json.dumps(answer, default=vars).encode())
 
 
-def put_up_sign(pid: int, address: str) -> None:
+def publish_address(pid: int, address: str) -> None:
     with contextlib.suppress(OSError):
-        _sign(pid).write_text(address)
+        _address_file(pid).write_text(address)
 
 
-def take_down_sign(pid: int, address: str) -> None:
+def withdraw_address(pid: int, address: str) -> None:
     with contextlib.suppress(OSError):
-        if _sign(pid).read_text() == address:
-            _sign(pid).unlink()
+        if _address_file(pid).read_text() == address:
+            _address_file(pid).unlink()
 
 
-def _sign(pid: int) -> Path:
+def _address_file(pid: int) -> Path:
     """Return the file that holds the address of a process's supervisor, in a folder that only this user can enter."""
     if sys.platform == "win32":
         folder = Path(tempfile.gettempdir(), "stanch")

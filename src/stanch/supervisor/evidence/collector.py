@@ -18,8 +18,8 @@ import psutil
 from stanch.model import wire
 from stanch.model.records import HeapNode, Snapshot, Stack
 from stanch.recording.decode import decode
-from stanch.supervisor import outside
-from stanch.supervisor.limits import Limit
+from stanch.supervisor.system import outside
+from stanch.supervisor.system.limits import Limit
 
 SNAPSHOT_DEADLINE_SECONDS = 300
 _MOST_COPIES, _MOST_OVERDUE_COPIES = 3, 5
@@ -137,7 +137,7 @@ class Evidence:
 
     def _read_capture(self, path: Path, working_folder: str) -> list[Stack] | None:
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_READER}
-        command = [sys.executable, "-m", "stanch.supervisor.allocations", str(path), working_folder]
+        command = [sys.executable, "-m", "stanch.supervisor.captures.allocations", str(path), working_folder]
         quiet = subprocess.DEVNULL
         deadline = time.monotonic() + _READING_DEADLINE_SECONDS
         # The reader inherits this thread's mask, and so outlives a Ctrl-C. In a session of its own, Linux would give it

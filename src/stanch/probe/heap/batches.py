@@ -25,14 +25,14 @@ MOST_OPENED = 1000
 _ONE_REFERRER = next(map(getrefcount, [[]])) + 1  # The count of an object with one, once it is in a list here.
 
 
-class Crowd:
+class Batch:
     """Stands in the forest for many objects of one type."""
 
     def __init__(self, kind: Kind, members: list[object]) -> None:
         self.kind, self.members = kind, members
 
     def weight(self) -> int:
-        """The crowd itself counts as one of its objects."""
+        """The batch itself counts as one of its objects."""
         count = len(self.members)
         return sum(self._each(self.kind.size), self.kind.fixed_bytes * count + weight.ONE_OBJECT * (count - 1))
 
@@ -53,7 +53,7 @@ class Crowd:
         return results
 
 
-class Crowds(list[Crowd]):
+class Batches(list[Batch]):
     """Use this while the result of `gc.get_objects()` is held."""
 
     def __init__(self, kinds: Kinds, seen: set[int]) -> None:
@@ -61,9 +61,9 @@ class Crowds(list[Crowd]):
         self._has_frozen = get_freeze_count() >= LEAST  # Python 3.12 itself freezes a few hundred immortal objects.
 
     def gather(self, targets: list[object], is_opened: bool) -> list[object]:
-        """Empty `targets`, and return those that are new: the rare types one by one, and the others as crowds.
+        """Empty `targets`, and return those that are new: the rare types one by one, and the others as batches.
 
-        If their parent `is_opened`, a sample of each crowd comes before it, also one by one.
+        If their parent `is_opened`, a sample of each batch comes before it, also one by one.
         """
         by_type: dict[int, list[object]] = defaultdict(list)
         deque(map(list.append, map(by_type.__getitem__, map(id, map(type, targets))), targets), 0)
@@ -79,7 +79,7 @@ class Crowds(list[Crowd]):
                 sample = slice(None, None, 1 + len(members) // MOST_OPENED)
                 children += members[sample]
                 del members[sample]
-            self.append(Crowd(kind, members))
+            self.append(Batch(kind, members))
             children.append(self[-1])
         return children
 

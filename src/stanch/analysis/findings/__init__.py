@@ -1,0 +1,1 @@
+"""Turn one process's curves, accounts and stacks into findings."""

@@ -1,0 +1,1 @@
+"""What the snapshots of one process show, account by account."""

@@ -1,0 +1,1 @@
+"""Compare the trials of `check`."""

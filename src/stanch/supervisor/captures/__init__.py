@@ -1,0 +1,1 @@
+"""Read memray's captures."""

@@ -1,0 +1,24 @@
+"""What the parts that gather evidence need of a watched process."""
+
+from typing import Any, Protocol
+
+from stanch.model.records import Sample, Snapshot, Stacks
+from stanch.supervisor.system.outside import Blind
+
+
+class Subject(Protocol):
+    outside: Blind
+    working_folder: str
+
+    @property
+    def is_linked(self) -> bool: ...
+
+    def now(self) -> float: ...
+
+    def ask(self, request: int, *arguments: object) -> Any: ...
+
+    def record(self, record: Sample | Snapshot | Stacks) -> None: ...
+
+    def update(self, **changes: Any) -> None: ...
+
+    def note_unseen(self, note: str) -> None: ...

@@ -1,0 +1,1 @@
+"""Start a program, and stand in for it towards its caller."""
