@@ -6,6 +6,25 @@ from typing import Literal, NamedTuple
 Condition = Literal["baseline", "long", "reference", "repeats", "old-shapes", "new-threads", "reloads", "remedy"]
 Ending = Literal["enough", "time", "memory", "exhausted", "hung", "crashed", "failed"]
 
+Root = Literal[
+    "",
+    "module",  # A module or class of the user.
+    "library",  # One that is installed.
+    "frame",
+    "library frame",
+    "native",  # Objects that the gc tracks, and that only native code refers to.
+    "garbage",
+    "globals",  # From here on, a root is an account of blocks, with nothing below it.
+    "threads",
+    "lost",
+    "type",  # All the objects of one type, where there was no walk to find paths.
+    "allocator",  # One whose blocks cannot be read, so that its used and its free memory are together.
+    "free",
+    "files",
+    "shared",
+    "unexplained",
+]
+
 
 class Frame(NamedTuple):
     file: str
@@ -29,8 +48,7 @@ class HeapNode(NamedTuple):
     label: str
     """For a root, its name. Otherwise the step from the parent: `.name`, `["key"]`, `[*]`, or empty."""
     type_name: str
-    root: Literal["", "module", "library", "frame", "library frame", "native", "garbage"]
-    """`module` is a module or class of the user, and `library` one that is installed."""
+    root: Root
     members: int
     address: int
     """The first member's, which identifies a lone object across snapshots."""
@@ -47,6 +65,12 @@ class HeapNode(NamedTuple):
     """Like `total_bytes`, for the memory on devices."""
     detail: str
     """For tensors on a device, the first one's dtype, shape and device."""
+    native_bytes: int = 0
+    """The part of `total_bytes` that is behind extensions' objects."""
+    untouched_bytes: int = 0
+    """Reserved beyond `total_bytes`, and not yet resident."""
+    classes: str = ""
+    """The commonest C++ classes behind objects of this type."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +82,8 @@ class Snapshot:
     pause_seconds: float
     modules: int = 0
     """How many had been imported."""
+    is_ledger: bool = False
+    """Its sizes are those of the resident blocks, and its roots add up to the process's memory."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def _decoder(kind: Any) -> _Decoder:
 def _record_decoder(kind: Any) -> _Decoder:
     fields = {name: _decoder(hint) for name, hint in get_type_hints(kind).items()}
     if issubclass(kind, tuple):
-        return lambda value: kind(*[read(item) for read, item in zip(fields.values(), value, strict=True)])
+        return lambda value: kind(*[read(item) for read, item in zip(fields.values(), value, strict=False)])
     return lambda value: kind(**{name: fields[name](item) for name, item in _exactly(dict, value).items()})
 
 

@@ -1,7 +1,7 @@
 """What the writer and the reader agree on."""
 
 APPLICATION_ID = 0x53544E43  # "STNC"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 TABLE = (
     "CREATE TABLE records (id INTEGER PRIMARY KEY, process INTEGER NOT NULL, kind TEXT NOT NULL, body BLOB NOT NULL)"

@@ -99,6 +99,7 @@ class Supervisor:
         self.evidence.wait()  # Before hanging up, since a probe then ends its copies.
         self._stop(list(self._watchers.values()))
         self.evidence.wait()
+        self.evidence.close()
         self.writer.commit()
         remote.withdraw_address(self._root, self.address)
         link.stop_listening(self._listener)

@@ -56,6 +56,7 @@ class Watcher:
         self._supervisor = supervisor
         self._writer = supervisor.writer
         self.now = supervisor.now
+        self.pid = pid
         self.outside = outside.of(pid)
         self.working_folder = os.getcwd()
         self._process = Process(pid, self._writer.run.program, is_root, supervisor.trial, unseen=self.outside.unseen)

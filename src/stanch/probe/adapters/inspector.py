@@ -17,5 +17,10 @@ class Inspector:
         size: Callable[[Any], int],
         hidden: Callable[[Any], Hidden] | None = None,
         describe: Callable[[Any], str] | None = None,
+        *,
+        has_buffer: bool = False,
+        is_pooled: bool = False,
     ) -> None:
+        """They have a buffer if they point only to plain data. They are pooled if that is not from malloc."""
+        self.has_buffer, self.is_pooled = has_buffer, is_pooled
         self.base, self.size, self.hidden, self.describe = base, size, hidden, describe

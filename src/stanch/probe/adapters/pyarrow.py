@@ -18,9 +18,11 @@ def meters(arrow: Any) -> dict[str, float]:
 
 
 def inspectors(arrow: Any, kept: list[object]) -> list[Inspector]:
+    is_pooled = arrow.default_memory_pool().backend_name != "system"
+
     def buffers_of(base: Any) -> Inspector:
         # Unlike `nbytes`, this keeps the GIL. Slices of one array each count its whole buffers.
-        return Inspector(base, lambda data: int(base.get_total_buffer_size(data)))
+        return Inspector(base, lambda data: int(base.get_total_buffer_size(data)), is_pooled=is_pooled)
 
     holders = arrow.Table, arrow.RecordBatch, arrow.ChunkedArray, arrow.Array
     return [buffers_of(base) for base in holders if hasattr(base, "get_total_buffer_size")]

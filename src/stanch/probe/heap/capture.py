@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 
 from stanch.probe import adapters
-from stanch.probe.heap import containers, weight
+from stanch.probe.heap import census, containers, limits, weight
 from stanch.probe.heap.batches import MOST_OPENED, Batch
 from stanch.probe.heap.forest import Forest
 from stanch.probe.heap.kinds import Kinds
@@ -13,6 +13,13 @@ from stanch.probe.heap.labels import Labeller
 from stanch.probe.heap.orphans import walk_orphans
 from stanch.probe.heap.roots import walk_from_roots
 from stanch.probe.heap.threads import count_threads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Weigh = Callable[[tuple[object, ...]], Any]
 
 _SMALLEST_BYTES = 8192  # Lighter paths stay in their parent's total.
 # Light objects can stand for threads, descriptors or native memory: keep the many, and all near the user's code.
@@ -23,8 +30,8 @@ _DEEPEST = 24
 _MOST_NODES = 60_000
 
 
-def capture(kept: list[object]) -> tuple[list[tuple[object, ...]], dict[str, int]]:
-    """Return the nodes and a census of the threads.
+def capture(kept: list[object], weigh: Weigh | None = None) -> tuple[list[tuple[object, ...]], dict[str, int]]:
+    """Return the nodes and a count of the threads. `weigh` turns a census into weights, or `None` if it cannot.
 
     `kept` gains first all that refers to the program's objects, then what the adapters made.
     """
@@ -36,12 +43,15 @@ def capture(kept: list[object]) -> tuple[list[tuple[object, ...]], dict[str, int
     forest.seen.update((id(kept), id(tracked)))
     walk_from_roots(forest, tracked)
     walk_orphans(forest, tracked)
+    weights = weigh and weigh(census.of(forest))
+    classes = census.reweigh(forest, weights) if weights else {}
     forest.sum_up()
-    return _rows(forest, Labeller(forest)), count_threads(forest)
+    return _rows(forest, Labeller(forest), classes), count_threads(forest)
 
 
-def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
+def _rows(forest: Forest, labeller: Labeller, classes: dict[int, str]) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = []
+    owners_limits: dict[int, dict[str, int]] = {}
     waiting = [
         (-1, name, root, members, 1.0, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()
     ]
@@ -58,11 +68,16 @@ def _rows(forest: Forest, labeller: Labeller) -> list[tuple[object, ...]]:
         opened_scale = scale * count / len(opened)
         things = [forest.objects[member] for member in opened]
         kind = forest.kinds.of(things[0])
-        fullness = (0, None, 0) if root == "garbage" else containers.fullness(things, kind, opened_scale)
-        host_bytes, objects, device_bytes = [round(part * scale) for part in weight.parts(total)]
+        items, limit, oldest = (0, None, 0) if root == "garbage" else containers.fullness(things, kind, opened_scale)
+        if count == 1 and kind.container and not limit and parent in owners_limits:
+            limit = owners_limits[parent].get(label) or owners_limits[parent].get(limits.EVERY_ATTRIBUTE)
+        if count == 1 and (enforced := limits.enforced(things[0], kind)):
+            owners_limits[len(rows)] = enforced
+        host_bytes, objects, device_bytes, *native = [round(part * scale) for part in weight.parts(total)]
         detail = kind.describe(things[0]) if device_bytes and kind.describe else ""
         identity = parent, label, kind.name, root, round(count * scale), id(things[0])
-        rows.append((*identity, host_bytes, objects, *fullness, device_bytes, detail))
+        inside = classes.get(id(kind.cls), "")
+        rows.append((*identity, host_bytes, objects, items, limit, oldest, device_bytes, detail, *native, inside))
         is_telling = is_near or count > 1 or _has_heavy_child(forest, members[0], root == "library")
         if is_telling and depth < _DEEPEST and len(rows) < _MOST_NODES:
             for (step, _), group in labeller.groups(opened, root).items():

@@ -32,7 +32,8 @@ class Forest:
         self.batches = Batches(kinds, self.seen)
         self.roots: dict[tuple[str, str], list[int]] = {}
         """The numbers of the objects in each root, by the root's kind and name."""
-        self._weights: list[int] = []
+        self.weights: list[int] = []
+        self._batch_numbers: dict[int, int] = {}
         self._starts = array("L")
         self._ends = array("L")
         self._ways: dict[int, Way] = {id(Batch): (Batch.weight, 0, Batch.references)}
@@ -42,12 +43,15 @@ class Forest:
         self.seen.add(id(thing))
         self.objects.append(thing)
 
+    def number_of(self, batch: Batch) -> int:
+        return self._batch_numbers[id(batch)]
+
     def children(self, number: int) -> range:
         return range(self._starts[number], self._ends[number])
 
     def grow(self, levels: int = -1) -> None:
         # The hot loop: it runs once for each object and each reference outside the batches.
-        objects, seen, ways, weights, ends = self.objects, self.seen, self._ways, self._weights, self._ends
+        objects, seen, ways, weights, ends = self.objects, self.seen, self._ways, self.weights, self._ends
         first, count, least_batch = len(ends), len(objects), batches.LEAST
         if first == count:
             return
@@ -66,7 +70,9 @@ class Forest:
                     if references:
                         targets = references(thing)
                         if len(targets) >= least_batch:
-                            objects += self.batches.gather(targets, type(thing) is not Batch)
+                            found = self.batches.gather(targets, type(thing) is not Batch)
+                            self._note_batches(found)
+                            objects += found
                         for target in targets:
                             if id(target) not in seen:
                                 seen.add(id(target))
@@ -78,6 +84,10 @@ class Forest:
                 ends.append(count)
         self._starts += ends[first:-1]
 
+    def _note_batches(self, found: list[object]) -> None:
+        numbered = enumerate(found, len(self.objects))
+        self._batch_numbers.update([(id(thing), number) for number, thing in numbered if type(thing) is Batch])
+
     def unreached(self, tracked: list[object]) -> list[object]:
         """Those that were reached are the ones whose reference count rises when the forest's lists are copied."""
         before = list(map(getrefcount, tracked))
@@ -88,14 +98,14 @@ class Forest:
 
     def sum_up(self) -> None:
         """Add to each object's weight that of everything below it."""
-        weights, starts, ends = self._weights, self._starts, self._ends
+        weights, starts, ends = self.weights, self._starts, self._ends
         for number in compress(reversed(range(len(weights))), map(ne, reversed(starts), reversed(ends))):
             start, end = starts[number], ends[number]
             weights[number] = sum(weights[start:end], weights[number]) + (end - start) * ONE_OBJECT
 
     def weight(self, numbers: list[int]) -> int:
         """An object is only counted by its parent, so that a leaf's weight is a small integer."""
-        return sum(map(self._weights.__getitem__, numbers)) + len(numbers) * ONE_OBJECT
+        return sum(map(self.weights.__getitem__, numbers)) + len(numbers) * ONE_OBJECT
 
     def child_weights(self, number: int) -> list[int]:
-        return self._weights[self._starts[number] : self._ends[number]]
+        return self.weights[self._starts[number] : self._ends[number]]

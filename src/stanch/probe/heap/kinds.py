@@ -81,6 +81,7 @@ class Kind:
         """An instance's bytes beyond the fixed ones."""
         if self.size is object.__sizeof__ and not _item_size_of(cls):
             self.size, self.fixed_bytes = None, self.fixed_bytes + _basic_size_of(cls)
+        self.inspector = inspector
         self.hidden = inspector.hidden if inspector else None
         self.describe = inspector.describe if inspector else None
         self.references: Callable[[Any], list[object]] | None = gc.get_referents if self.has_gc else None

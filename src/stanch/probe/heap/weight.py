@@ -1,7 +1,17 @@
-"""An object's weight is one integer that holds its bytes, a count of objects, and its bytes on a device.
+"""An object's weight is one integer that holds its bytes, a count of objects, its bytes on a device, and two more
+figures from the ledger.
 
 Weights add up like their parts, so the walk keeps and sums one number per object. Plain bytes are a weight too.
 """
+
+from __future__ import annotations
+
+from itertools import repeat
+from operator import and_, or_
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 _BITS = 64
 _MASK = (1 << _BITS) - 1
@@ -17,10 +27,18 @@ def host_bytes(weight: int) -> int:
     return weight & _MASK
 
 
-def parts(weight: int) -> tuple[int, int, int]:
-    """Return the host's bytes, the objects and the devices' bytes."""
-    return host_bytes(weight), weight >> _BITS & _MASK, device_bytes(weight)
+def of_which(native_bytes: int, untouched_bytes: int) -> int:
+    return native_bytes << 3 * _BITS | untouched_bytes << 4 * _BITS
+
+
+def with_host_bytes(weights: list[int], sizes: Iterable[int]) -> list[int]:
+    return list(map(or_, map(and_, weights, repeat(~_MASK)), sizes))
+
+
+def parts(weight: int) -> list[int]:
+    """Return the host's bytes, the objects, the devices' bytes, the native bytes and the untouched ones."""
+    return [weight >> place * _BITS & _MASK for place in range(5)]
 
 
 def device_bytes(weight: int) -> int:
-    return weight >> 2 * _BITS
+    return weight >> 2 * _BITS & _MASK

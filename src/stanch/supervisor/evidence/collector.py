@@ -5,19 +5,22 @@ import itertools
 import json
 import os
 import shutil
-import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 from stanch.model import wire
+from stanch.model.debug import describe_failure
 from stanch.model.records import HeapNode, Snapshot, Stack
 from stanch.recording.decode import decode
+from stanch.supervisor.evidence import subprocesses
+from stanch.supervisor.evidence.ledgers import Ledgers
+from stanch.supervisor.link import RefusedError
 from stanch.supervisor.system import outside
 from stanch.supervisor.system.limits import Limit
 
@@ -26,6 +29,7 @@ _MOST_COPIES, _MOST_OVERDUE_COPIES = 3, 5
 _OVERDUE_SECONDS = 5.0  # On a busy machine the first copies can last so long that later growth would go unseen.
 _MOST_UNREAD_CAPTURES = 2  # They are read one at a time, and the diagnosis waits for them.
 _COPY_BYTES_PER_BLOCK = 260  # The pages that reference counts dirty, and the walk's own tables.
+_LEDGER_BYTES, _LEDGER_BYTES_PER_BLOCK = 100 << 20, 200  # The reader with its libraries, and its tables.
 _COPY_BASE_BYTES = 16 << 20
 _SPARE_BYTES = 24 << 20
 _STUCK_SECONDS = 2.0
@@ -34,9 +38,7 @@ _POLL_SECONDS = 0.02
 _READING_DEADLINE_SECONDS = 120
 _READING_BYTES = 400 << 20
 _LEAST_DISK_BYTES = 512 << 20
-_NICENESS = 10
-# With these, memray would ask a server for symbols, make a system call for each record that it dumps, and be probed.
-_NOT_FOR_READER = ("DEBUGINFOD_URLS", "PYTHONUNBUFFERED", wire.ADDRESS_VARIABLE)
+_CAPTURE_NICENESS = 10
 
 
 class Evidence:
@@ -53,6 +55,7 @@ class Evidence:
         self._copies: set[int] = set()
         self._copied_at = 0.0
         self._unread: set[Path] = set()
+        self._ledgers = Ledgers(folder)
 
     def new_path(self) -> Path:
         return self._folder / str(next(self._numbers))
@@ -72,22 +75,39 @@ class Evidence:
         return shutil.disk_usage(self._folder).free >= _LEAST_DISK_BYTES
 
     def collect_snapshot(
-        self, path: Path, copy: int | None, seconds: float, pause_seconds: float, done: Callable[[Snapshot | str], None]
+        self,
+        path: Path,
+        pid: int,
+        copy: int | None,
+        seconds: float,
+        pause_seconds: float,
+        done: Callable[[Snapshot | str], None],
+        on_unseen: Callable[[str], None],
     ) -> None:
         def collect() -> None:
-            if copy:
-                self._await_copy(copy, path)
-                self._copies.discard(copy)
             try:
-                heap, reason = wire.decode(path.read_bytes())
-            except (OSError, EOFError, ValueError):
-                heap, reason = None, "the copy of the process did not finish"
-            done(reason or Snapshot(seconds, tuple(map(HeapNode._make, heap[0])), heap[1], pause_seconds))
-            path.unlink(missing_ok=True)
+                snapshot = self._assemble(path, copy, pid, Snapshot(seconds, (), {}, pause_seconds), on_unseen)
+            except Exception as error:
+                snapshot = describe_failure(error)
+            self._copies.discard(copy or 0)
+            done(snapshot)
+            for file in (path, path.with_suffix(".census"), path.with_suffix(".weights")):
+                file.unlink(missing_ok=True)
 
         if copy:
             self._copies.add(copy)
             self._copied_at = time.monotonic()
+        self._start(collect)
+
+    def collect_ledger(self, pid: int, seconds: float, done: Callable[[Snapshot | str], None]) -> None:
+        """Read a running process that has no probe."""
+
+        def collect() -> None:
+            try:
+                done(Snapshot(seconds, self._ledgers.take(pid, pid, None)[1], {}, 0.0, is_ledger=True))
+            except RefusedError as reason:
+                done(str(reason))
+
         self._start(collect)
 
     def collect_allocations(self, path: Path, working_folder: str, done: Callable[[list[Stack] | None], None]) -> None:
@@ -108,9 +128,13 @@ class Evidence:
         for job in self._jobs:
             job.join()
 
+    def close(self) -> None:
+        self._ledgers.close()
+
     def abandon(self) -> None:
         """Make `wait` return soon, without what is still being collected."""
         self._abandoned.set()
+        self._ledgers.close()
 
     def _start(self, work: Callable[[], None]) -> None:
         job = threading.Thread(target=work, daemon=True)
@@ -121,36 +145,61 @@ class Evidence:
         headroom = self.limit.headroom_bytes()
         return headroom is None or headroom >= needed_bytes
 
-    def _await_copy(self, pid: int, path: Path) -> None:
-        """Wait for a copy's file. End one that has inherited a held lock, or whose memory the program needs."""
-        last_ran, cpu_seconds = time.monotonic(), None
+    def _assemble(
+        self, path: Path, copy: int | None, pid: int, snapshot: Snapshot, on_unseen: Callable[[str], None]
+    ) -> Snapshot | str:
+        census, accounts = path.with_suffix(".census"), None
+        if copy:
+            if self._has_memory(_LEDGER_BYTES + _SPARE_BYTES):
+                self._ledgers.prepare()
+            if self._await_copy(copy, census, path) and census.exists():
+                weights = None
+                try:
+                    if not self._has_memory(_LEDGER_BYTES + census.stat().st_size // 32 * _LEDGER_BYTES_PER_BLOCK):
+                        raise RefusedError("too little memory was left to read the process safely")
+                    weights, accounts = self._ledgers.take(copy, pid, census)
+                except RefusedError as reason:
+                    on_unseen(f"The owners of native memory, in some snapshots: {reason}.")
+                census.write_bytes(wire.encode(weights))
+                census.replace(path.with_suffix(".weights"))
+                self._await_copy(copy, path)
+        try:
+            heap, reason_given = wire.decode(path.read_bytes())
+        except (OSError, EOFError, ValueError):
+            return "the copy of the process did not finish"
+        if reason_given:
+            return str(reason_given)
+        nodes = (*map(HeapNode._make, heap[0]), *(accounts or ()))
+        return replace(snapshot, nodes=nodes, threads=heap[1], is_ledger=accounts is not None)
+
+    def _await_copy(self, pid: int, *paths: Path) -> bool:
+        """Wait for one of a copy's files. End one that has inherited a held lock, or whose memory the program needs."""
+        last_ran, cpu_seconds, worker = time.monotonic(), None, pid
         with contextlib.suppress(OSError):
-            clock = outside.Blind(pid)
-            while not path.exists():
-                if cpu_seconds != (cpu_seconds := clock.cpu_seconds()):
+            while not any(path.exists() for path in paths):
+                worker = _child_of(pid) or pid if worker == pid else worker
+                if cpu_seconds != (cpu_seconds := outside.Blind(worker).cpu_seconds()):
                     last_ran = time.monotonic()
                 is_stuck = time.monotonic() - last_ran > _STUCK_SECONDS
                 if is_stuck or self._abandoned.is_set() or not self._has_memory(_SPARE_BYTES):
-                    os.kill(pid, _SIGKILL)
-                    return
+                    os.kill(worker, _SIGKILL)
+                    return False
                 time.sleep(_POLL_SECONDS)
+        return True
 
     def _read_capture(self, path: Path, working_folder: str) -> list[Stack] | None:
-        environment = {name: value for name, value in os.environ.items() if name not in _NOT_FOR_READER}
-        command = [sys.executable, "-m", "stanch.supervisor.captures.allocations", str(path), working_folder]
-        quiet = subprocess.DEVNULL
         deadline = time.monotonic() + _READING_DEADLINE_SECONDS
-        # The reader inherits this thread's mask, and so outlives a Ctrl-C. In a session of its own, Linux would give it
-        # as much CPU time as the program, whatever its niceness.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        with subprocess.Popen(
-            command, cwd=self._folder, env=environment, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
-        ) as reader:
-            with contextlib.suppress(psutil.Error):
-                psutil.Process(reader.pid).nice(_NICENESS)
+        arguments = ["stanch.supervisor.captures.allocations", str(path), working_folder]
+        with subprocesses.start(arguments, self._folder, _CAPTURE_NICENESS) as reader:
             while time.monotonic() < deadline and not self._abandoned.is_set():
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     output, _ = reader.communicate(timeout=0.2)
                     return None if reader.returncode else [decode(Stack, stack) for stack in json.loads(output)]
             reader.kill()
         return None
+
+
+def _child_of(pid: int) -> int | None:
+    with contextlib.suppress(psutil.Error, OSError):
+        return next((child.pid for child in psutil.Process(pid).children()), None)
+    return None

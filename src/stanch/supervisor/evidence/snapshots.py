@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -61,13 +62,21 @@ class Snapshots:
             return
         path = self._evidence.new_path()
         try:
-            copy, pause_seconds = self._subject.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS)
+            copy, pause_seconds = self._subject.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS, os.getpid())
         except RefusedError as reason:
             self._subject.note_unseen(f"Heap snapshots: {reason}.")
             return
         self._on_their_way.append(None)
         self.gap_seconds = max(self.gap_seconds, _GAP_PER_PAUSE * pause_seconds)
-        self._evidence.collect_snapshot(path, copy, sample.seconds, pause_seconds, partial(self._keep, sample))
+        self._evidence.collect_snapshot(
+            path,
+            self._subject.pid,
+            copy,
+            sample.seconds,
+            pause_seconds,
+            partial(self._keep, sample),
+            self._subject.note_unseen,
+        )
         if not copy:
             self._on_disturbance()
         with contextlib.suppress(RefusedError):

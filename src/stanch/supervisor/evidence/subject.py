@@ -7,6 +7,7 @@ from stanch.supervisor.system.outside import Blind
 
 
 class Subject(Protocol):
+    pid: int
     outside: Blind
     working_folder: str
 

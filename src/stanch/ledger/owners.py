@@ -1,0 +1,35 @@
+"""Hand each block to the nearest of the blocks that have an owner."""
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import breadth_first_order
+
+from stanch.ledger.image import Ints
+from stanch.ledger.pointers import Pointers
+
+NOBODY = -1
+
+
+def spread(owners: Ints, pointers: Pointers, seeds: Ints) -> None:
+    """Follow pointers from the seeds through blocks that have no owner yet. At equal distance the earlier seed wins."""
+    count = len(owners)
+    is_open = owners[pointers.targets] == NOBODY
+    sources, targets = pointers.sources[is_open], pointers.targets[is_open]
+    fan_out = np.bincount(sources, minlength=count)
+    seeds = seeds[fan_out[seeds] > 0]
+    if not len(seeds):
+        return
+    # One more block, numbered last, points to every seed.
+    rows = np.concatenate([[0], fan_out.cumsum(), [len(targets) + len(seeds)]]).astype(np.int32)
+    columns = np.concatenate([targets, seeds.astype(np.int32)])
+    graph = csr_matrix((np.ones(len(columns)), columns, rows), (count + 1, count + 1))
+    order, parents = breadth_first_order(graph, count)
+    reached = order[1 + len(seeds) :]
+    parents[seeds] = seeds
+    climbing = reached
+    while len(climbing):  # Each round halves every distance to a seed.
+        above = parents[parents[climbing]]
+        has_moved = above != parents[climbing]
+        parents[climbing] = above
+        climbing = climbing[has_moved]
+    owners[reached] = owners[parents[reached]]

@@ -1,0 +1,43 @@
+"""What passes between the walk of a copy's Python objects and the reader of its blocks. Bytes are arrays of int64."""
+
+from typing import NamedTuple
+
+from stanch.model.records import Root
+
+MALLOC, PYMALLOC = "glibc's malloc", "Python's allocator"
+
+
+class Census(NamedTuple):
+    addresses: bytes
+    numbers: bytes
+    """For each address. Objects that were walked together have one number."""
+    types: bytes
+    estimates: bytes
+    """For each number, the size that the objects give themselves."""
+    leaf_types: list[int]
+    """Their objects point to nothing."""
+    buffer_types: list[int]
+    """Theirs point to blocks in which there is nothing to follow."""
+    plain_types: list[int]
+    """What theirs point to is not called native."""
+    pooled_types: list[int]
+    """Theirs keep memory in an allocator of their own."""
+
+
+class Weights(NamedTuple):
+    kept: bytes
+    """For each number, the resident bytes of the object and of the blocks that it owns."""
+    special: bytes
+    """Rows of a number, the native part of those bytes, and the bytes that are reserved but untouched."""
+    classes: dict[int, str]
+    """By a type's address, the commonest C++ classes among the blocks that its objects own."""
+
+
+class Row(NamedTuple):
+    """An account that no Python object owns."""
+
+    root: Root
+    label: str
+    blocks: int
+    bytes: int
+    classes: str = ""
