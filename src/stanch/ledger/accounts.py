@@ -8,6 +8,7 @@ import numpy as np
 
 from stanch.ledger import blocks as survey
 from stanch.ledger import pointers as search
+from stanch.ledger import turnover
 from stanch.ledger.blocks import Kind
 from stanch.ledger.image import PAGE_BYTES, Flags, Image, Ints, Mapping, mappings_of
 from stanch.ledger.names import Names, allocator_in, library_name
@@ -19,7 +20,11 @@ _SMALL_MAPPING_BYTES = 64 * PAGE_BYTES  # The main thread's own data is in one.
 _POOL_BYTES = 1 << 20  # A library whose globals lead to less than this is not searched for an allocator's name.
 _BLOCKS_DESCRIBED = 20_000  # Enough to find any class that has a thousandth of the blocks.
 _MOST_CLASSES = 3
+_LARGEST_MESSAGE_BYTES = 1 << 20  # A larger block that goes is mostly a table that has been resized.
+_MOST_REMEMBERED = 256  # Processes, as many as are watched.
 _SHARED_MEMORY = ("/dev/shm/", "/memfd:", "/dev/zero", "/SYSV", "[anon_shmem")
+
+_marks: dict[int, turnover.Marks] = {}
 
 
 def take(image_pid: int, live_pid: int, census: Census | None) -> tuple[Weights | None, list[Row]]:
@@ -34,8 +39,12 @@ def take(image_pid: int, live_pid: int, census: Census | None) -> tuple[Weights 
     with closing(Image(image_pid)) as image:
         ledger = _Ledger(image, [m for m in live if _is_shared_memory(m)], census)
         ledger.assign()
-        weights = ledger.weigh_objects(census) if census else None
-        rows = ledger.rows() + _file_rows(live)
+        earlier, _marks[live_pid] = _marks.pop(live_pid, None), ledger.mark()
+        released = turnover.released_bytes(earlier, _marks[live_pid]) if earlier else {}
+        if len(_marks) > _MOST_REMEMBERED:
+            del _marks[next(iter(_marks))]
+        weights = ledger.weigh_objects(census, released) if census else None
+        rows = ledger.rows(released) + _file_rows(live)
         if not image.is_alive():
             raise ProcessLookupError(image_pid)
     return weights, rows
@@ -110,7 +119,15 @@ class _Ledger:
         self._heads[self._account("lost", "native blocks")] = int((owners == NOBODY).sum())
         owners[owners == NOBODY] = self._account("lost", "native blocks")
 
-    def weigh_objects(self, census: Census) -> Weights:
+    def mark(self) -> turnover.Marks:
+        """An object is known again by its address, and an account by its name."""
+        blocks = self._blocks
+        drawn = turnover.draw(blocks.starts)
+        drawn = drawn[(blocks.kinds[drawn] == Kind.CHUNK) & (blocks.resident_bytes[drawn] <= _LARGEST_MESSAGE_BYTES)]
+        identities = np.concatenate([self._addresses(), np.fromiter(map(hash, self._accounts), np.int64)])
+        return turnover.mark(self._image, blocks.starts[drawn], blocks.ends[drawn], identities[self._owners[drawn]])
+
+    def weigh_objects(self, census: Census, released: dict[int, int]) -> Weights:
         blocks, objects, count = self._blocks, self._objects, self._first_account
         is_objects = self._owners < count
 
@@ -130,14 +147,18 @@ class _Ledger:
         is_native[is_native] = ~np.isin(types, census.plain_types)[self._owners[is_native]]
         native = total(is_native, blocks.resident_bytes)
         untouched = total(is_objects, (blocks.ends - blocks.starts - blocks.resident_bytes).clip(0))
+        gone, addresses = np.zeros(count, np.int64), self._addresses()
+        with_turnover = np.flatnonzero(native)
+        with_turnover = with_turnover[np.isin(addresses[with_turnover], list(released))]
+        gone[with_turnover] = [released[address] for address in addresses[with_turnover].tolist()]
         special = np.flatnonzero(native | untouched)
         return Weights(
             (kept + pooled).tobytes(),
-            np.stack([special, native[special], untouched[special]], 1).tobytes(),
+            np.stack([special, native[special], untouched[special], gone[special]], 1).tobytes(),
             self._describe(is_native, types),
         )
 
-    def rows(self) -> list[Row]:
+    def rows(self, released: dict[int, int]) -> list[Row]:
         blocks, first = self._blocks, self._first_account
         is_others = self._owners >= first
         sizes = np.bincount(self._owners[is_others] - first, blocks.resident_bytes[is_others], len(self._accounts))
@@ -149,10 +170,13 @@ class _Ledger:
             if root == "allocator":
                 size, pooled = max(0, size - pooled), max(0, pooled - size)
             count = self._heads.get(owner) or int(counts[owner - first])
-            rows.append(Row(root, label, count, size, classes.get(owner, "")))
+            rows.append(Row(root, label, count, size, classes.get(owner, ""), released.get(hash((root, label)), 0)))
         rows.append(Row("free", MALLOC, 1, blocks.malloc_free_bytes or 0))
         rows.append(Row("free", PYMALLOC, 1, blocks.python_free_bytes))
         return [row for row in rows if row.bytes]
+
+    def _addresses(self) -> Ints:
+        return np.frombuffer(self._census.addresses if self._census else b"", np.int64)[: self._first_account]
 
     def _account(self, root: Root, label: str) -> int:
         return self._accounts.setdefault((root, label), self._first_account + len(self._accounts))

@@ -28,7 +28,7 @@ class Weights(NamedTuple):
     kept: bytes
     """For each number, the resident bytes of the object and of the blocks that it owns."""
     special: bytes
-    """Rows of a number, the native part of those bytes, and the bytes that are reserved but untouched."""
+    """Rows of a number, and its native, untouched and released bytes, as a `HeapNode` has them."""
     classes: dict[int, str]
     """By a type's address, the commonest C++ classes among the blocks that its objects own."""
 
@@ -41,3 +41,4 @@ class Row(NamedTuple):
     blocks: int
     bytes: int
     classes: str = ""
+    released_bytes: int = 0

@@ -69,6 +69,8 @@ class HeapNode(NamedTuple):
     """The part of `total_bytes` that is behind extensions' objects."""
     untouched_bytes: int = 0
     """Reserved beyond `total_bytes`, and not yet resident."""
+    released_bytes: int = 0
+    """Of the native blocks in the last ledger, those that have gone since. From a sample."""
     classes: str = ""
     """The commonest C++ classes behind objects of this type."""
 
@@ -107,6 +109,18 @@ class Stacks:
 
 
 @dataclass(frozen=True)
+class PeakLook:
+    """Taken when a process had more resident memory than ever before, or was ending with a `MemoryError`."""
+
+    seconds: float
+    resident_bytes: float
+    frames: tuple[Frame, ...]
+    variables: dict[str, int]
+    """Estimates of the largest variables' bytes."""
+    is_memory_error: bool = False
+
+
+@dataclass(frozen=True)
 class Process:
     pid: int
     name: str
@@ -118,10 +132,14 @@ class Process:
     has_grown: bool = False
     versions: dict[str, str] = field(default_factory=dict)
     descriptor_limit: int | None = None
+    address_space_limit: int | None = None
     descriptor_kinds: dict[str, int] = field(default_factory=dict)
     """The descriptors gained since growth was first seen, by kind."""
     unseen: tuple[str, ...] = ()
     """What could not be measured, and why."""
+
+
+Record = Sample | Snapshot | Stacks | PeakLook
 
 
 @dataclass(frozen=True)
@@ -130,6 +148,7 @@ class History:
     samples: tuple[Sample, ...]
     snapshots: tuple[Snapshot, ...] = ()
     stacks: tuple[Stacks, ...] = ()
+    peak_looks: tuple[PeakLook, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from stanch.probe import (
     origins,
     snapshot,
     tracers,
+    variables,
     versions,
     window,
 )
@@ -54,6 +55,7 @@ class Agent:
             wire.ORIGINS: origins.report,
             wire.DEVICE_WINDOW: torch_devices.switch_history,
             wire.VERSIONS: versions.report,
+            wire.VARIABLES: variables.largest,
             wire.ORDER: mailbox.deliver,
         }
         self._channel: Channel | None = None

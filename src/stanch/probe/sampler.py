@@ -9,7 +9,7 @@ import threading  # The first thread to import this becomes the main one: it mus
 from time import monotonic, thread_time
 
 from stanch.model import meters
-from stanch.probe import adapters, frames, native
+from stanch.probe import adapters, frames, native, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class Sampler:
             meters.MODULES: len(sys.modules),
             meters.COLLECTED_OBJECTS: sum([generation["collected"] for generation in gc.get_stats()]),
         }
+        if variables.failed_frames:
+            values[meters.MEMORY_ERROR] = 1
         for read in list(counters.values()):
             values.update(read())
         if self._steps:

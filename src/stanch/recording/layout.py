@@ -6,6 +6,6 @@ FORMAT_VERSION = 2
 TABLE = (
     "CREATE TABLE records (id INTEGER PRIMARY KEY, process INTEGER NOT NULL, kind TEXT NOT NULL, body BLOB NOT NULL)"
 )
-RUN, PROCESS, SAMPLE, SNAPSHOT, STACKS = "run", "process", "sample", "snapshot", "stacks"
+RUN, PROCESS, SAMPLE, SNAPSHOT, STACKS, PEAK = "run", "process", "sample", "snapshot", "stacks", "peak"
 COMPRESSED = frozenset({SNAPSHOT, STACKS})
 NO_PROCESS = 0

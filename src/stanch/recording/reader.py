@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from stanch.model.errors import StanchError
-from stanch.model.records import History, Process, Recording, Run, Sample, Snapshot, Stacks
-from stanch.recording import layout
+from stanch.model.records import History, PeakLook, Process, Recording, Run, Sample, Snapshot, Stacks
+from stanch.recording import layout, migrations
 from stanch.recording.decode import decode
 
 MOST_FILE_BYTES = 1 << 30
@@ -24,6 +24,7 @@ _KINDS: dict[str, type] = {
     layout.SAMPLE: Sample,
     layout.SNAPSHOT: Snapshot,
     layout.STACKS: Stacks,
+    layout.PEAK: PeakLook,
 }
 
 
@@ -34,16 +35,16 @@ def read(path: Path) -> Recording:
                 raise StanchError(f"{path} is larger than the {MOST_FILE_BYTES >> 30} GiB that a recording can be")
         # Not read-only: a writer that was killed in a commit leaves a journal, which SQLite must roll back.
         with closing(sqlite3.connect(path.resolve().as_uri() + "?mode=rw", uri=True)) as database:
-            _check_format(database, path)
+            version = _check_format(database, path)
             rows = database.execute("SELECT process, kind, body FROM records ORDER BY id").fetchall()
-        return _assemble(rows)
+        return migrations.upgrade(_assemble(rows), version)
     except OSError as error:
         raise StanchError(f"cannot read {path}: {error.strerror}") from None
     except (sqlite3.Error, zlib.error, ValueError, TypeError, LookupError, RecursionError) as error:
         raise StanchError(f"{path} is damaged, or is not a stanch recording ({error})") from None
 
 
-def _check_format(database: sqlite3.Connection, path: Path) -> None:
+def _check_format(database: sqlite3.Connection, path: Path) -> int:
     if database.execute("PRAGMA application_id").fetchone() != (layout.APPLICATION_ID,):
         raise StanchError(f"{path} is not a stanch recording")
     (version,) = database.execute("PRAGMA user_version").fetchone()
@@ -54,6 +55,7 @@ def _check_format(database: sqlite3.Connection, path: Path) -> None:
     # Anything else, such as a view or a generated column, could make the query run without end.
     if database.execute("SELECT sql FROM sqlite_master").fetchall() != [(layout.TABLE,)]:
         raise ValueError("unexpected tables")
+    return int(version)
 
 
 def _assemble(rows: list[tuple[int, str, bytes]]) -> Recording:
@@ -83,4 +85,6 @@ def _history(records: dict[str, list[Any]]) -> History:
             depths[index] = depths[node.parent] + 1
         if max(depths.values()) > _DEEPEST_PATH:
             raise ValueError("a heap path is too deep")
-    return History(process, tuple(samples), tuple(snapshots), tuple(records[layout.STACKS]))
+    return History(
+        process, tuple(samples), tuple(snapshots), tuple(records[layout.STACKS]), tuple(records[layout.PEAK])
+    )

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stanch.model import meters
 from stanch.model.errors import StanchError
-from stanch.model.records import History, Process, Recording, Run, Sample, Snapshot, Stacks
+from stanch.model.records import History, PeakLook, Process, Record, Recording, Run, Sample, Snapshot, Stacks
 from stanch.recording import layout
 
 MOST_SAMPLES = 3000
@@ -18,6 +19,7 @@ _NEWEST_SAMPLES_KEPT = 500
 _OLDER_SAMPLES_KEPT = 1500
 MOST_SNAPSHOTS = 8
 _MOST_STACKS_PER_KIND = 4
+_MOST_PEAK_LOOKS = 4  # Each is higher than the one before.
 MOST_ENDED_PROCESSES = 128
 
 
@@ -30,10 +32,12 @@ class _Rows:
     samples: dict[int, Sample] = field(default_factory=dict)
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     stacks: dict[int, Stacks] = field(default_factory=dict)
+    peak_looks: dict[int, PeakLook] = field(default_factory=dict)
 
     def history(self) -> History:
         snapshots = sorted(self.snapshots.values(), key=lambda snapshot: snapshot.seconds)
-        return History(self.process, tuple(self.samples.values()), tuple(snapshots), tuple(self.stacks.values()))
+        stacks, looks = tuple(self.stacks.values()), tuple(self.peak_looks.values())
+        return History(self.process, tuple(self.samples.values()), tuple(snapshots), stacks, looks)
 
 
 class Writer:
@@ -76,9 +80,9 @@ class Writer:
                 least = min(self._ended, key=self._weight)
                 self._ended.remove(least)
                 rows = self._processes.pop(least)
-                self._delete([rows.process_row, *rows.samples, *rows.snapshots, *rows.stacks])
+                self._delete([rows.process_row, *rows.samples, *rows.snapshots, *rows.stacks, *rows.peak_looks])
 
-    def add(self, key: int, record: Sample | Snapshot | Stacks) -> None:
+    def add(self, key: int, record: Record) -> None:
         with self._lock:
             rows = self._processes.get(key)
             if rows is None:
@@ -89,6 +93,9 @@ class Writer:
             elif isinstance(record, Snapshot):
                 rows.snapshots[self._put(key, layout.SNAPSHOT, record)] = record
                 self._delete([row for row in _surplus_snapshots(rows.snapshots) if rows.snapshots.pop(row)])
+            elif isinstance(record, PeakLook):
+                rows.peak_looks[self._put(key, layout.PEAK, record)] = record
+                self._delete([row for row in list(rows.peak_looks)[:-_MOST_PEAK_LOOKS] if rows.peak_looks.pop(row)])
             else:
                 rows.stacks[self._put(key, layout.STACKS, record)] = record
                 alike = [row for row, stacks in rows.stacks.items() if stacks.kind == record.kind]
@@ -97,7 +104,7 @@ class Writer:
     def add_all(self, histories: Iterable[History]) -> None:
         for history in histories:
             key = self.add_process(history.process)
-            records: list[Sample | Snapshot | Stacks] = [*history.samples, *history.snapshots, *history.stacks]
+            records: list[Record] = [*history.samples, *history.snapshots, *history.stacks, *history.peak_looks]
             for record in records:
                 self.add(key, record)
 
@@ -175,14 +182,15 @@ def _create(path: Path) -> sqlite3.Connection:
 
 
 def _surplus_samples(samples: dict[int, Sample]) -> list[int]:
-    """Keep the newest, and a sample from each equal stretch of the time before them."""
+    """Keep the newest, the peak, and a sample from each equal stretch of the time before them."""
     if len(samples) <= MOST_SAMPLES:
         return []
     older = list(samples.items())[:-_NEWEST_SAMPLES_KEPT]
     start = older[0][1].seconds
     stretch = (older[-1][1].seconds - start) / _OLDER_SAMPLES_KEPT or 1.0
     kept = {int((sample.seconds - start) / stretch): row for row, sample in reversed(older)}
-    return list({row for row, _ in older} - set(kept.values()))
+    highest = max(older, key=lambda item: item[1].meters.get(meters.RESIDENT_BYTES, 0))[0]
+    return list({row for row, _ in older} - {*kept.values(), highest})
 
 
 def _surplus_snapshots(snapshots: dict[int, Snapshot]) -> list[int]:

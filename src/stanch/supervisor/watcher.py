@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import psutil
 
 from stanch.model import meters, wire
-from stanch.model.records import Frame, Process, Sample, Snapshot, Stacks
+from stanch.model.records import Frame, Process, Record, Sample
 from stanch.recording.writer import Writer
 from stanch.supervisor.evidence import stacks
 from stanch.supervisor.evidence.collector import Evidence
@@ -26,7 +26,9 @@ _TICKS_PER_AGE = 150  # A run that has lasted longer needs samples less often.
 _CALM_TICKS_PER_AGE = 50
 _TICK_SPREAD = 0.8, 1.2
 _COPY_ON_WRITE_SECONDS = 2.0
-_LATE_ANSWER_SECONDS = 0.2
+_LATE_ANSWER_SECONDS = 0.1
+_PEAK_POLL_SECONDS = 0.1  # Memory fills at a few GB a second at most.
+_PROBE_SECONDS = 1.0
 _DEVICE_SAMPLE_SECONDS = 0.5  # A program that runs out of device memory waits only briefly for its snapshot.
 
 # The probe may spend this share of the program's CPU time, and of the clock's, on samples.
@@ -56,7 +58,7 @@ class Watcher:
         self._supervisor = supervisor
         self._writer = supervisor.writer
         self.now = supervisor.now
-        self.pid = pid
+        self.pid, self._started = pid, self.now()
         self.outside = outside.of(pid)
         self.working_folder = os.getcwd()
         self._process = Process(pid, self._writer.run.program, is_root, supervisor.trial, unseen=self.outside.unseen)
@@ -80,6 +82,11 @@ class Watcher:
     def is_linked(self) -> bool:
         return self._link is not None
 
+    @property
+    def expects_probe(self) -> bool:
+        """It is young enough that one may yet connect, or it has had one and is ending."""
+        return self._process.probed or self.now() - self._started < _PROBE_SECONDS
+
     def offer(self, link: Link) -> None:
         """Hand over a probe's connection. After an `exec`, it replaces the earlier one."""
         self._offered = link
@@ -87,7 +94,7 @@ class Watcher:
     def stop(self) -> None:
         self._stopping.set()
 
-    def record(self, record: Sample | Snapshot | Stacks) -> None:
+    def record(self, record: Record) -> None:
         self._writer.add(self.key, record)
 
     def update(self, **changes: Any) -> None:
@@ -151,17 +158,25 @@ class Watcher:
         self.finished.set()
 
     def _run(self) -> None:
-        started = self.now()
         try:
             self._identify()
             while True:
                 self._tick()
-                if self._stopping.wait(self._tick_seconds(self.now() - started)):
+                if self._wait(self._tick_seconds(self.now() - self._started)):
                     break
         except (psutil.Error, OSError):
             pass  # The process has ended.
         finally:
             self.finish()
+
+    def _wait(self, seconds: float) -> bool:
+        """Wait for the next tick, or for a rise that may be a peak's. Return whether to stop."""
+        end = time.monotonic() + seconds
+        while not self._stopping.wait(min(seconds, _PEAK_POLL_SECONDS)):
+            seconds = end - time.monotonic()
+            if seconds <= 0 or self.investigator.peaks.is_at_new_high():
+                return False
+        return True
 
     def _tick_seconds(self, age_seconds: float) -> float:
         if self.investigator.windows.is_open:
@@ -173,7 +188,7 @@ class Watcher:
 
     def _tick(self) -> None:
         try:
-            if self.adopt_link() and self._can_afford_sample():
+            if self.adopt_link() and (self._can_afford_sample() or self.investigator.peaks.is_at_new_high()):
                 self.sample({})
             else:
                 self.investigator.consider(self._record_sample(self._read_outside()), ())

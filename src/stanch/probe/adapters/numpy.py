@@ -32,4 +32,4 @@ def inspectors(numpy: Any, kept: list[object]) -> list[Inspector]:
             return [(".base", base)]
         return [("[*]", item) for item in flat_of(values)] if dtype_of(values).kind == "O" else []
 
-    return [Inspector(array, size, hidden, has_buffer=True)]
+    return [Inspector(array, size, hidden, has_buffer=True, live_size=size, live_references=lambda a: [base_of(a)])]

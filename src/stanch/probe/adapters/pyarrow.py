@@ -22,7 +22,7 @@ def inspectors(arrow: Any, kept: list[object]) -> list[Inspector]:
 
     def buffers_of(base: Any) -> Inspector:
         # Unlike `nbytes`, this keeps the GIL. Slices of one array each count its whole buffers.
-        return Inspector(base, lambda data: int(base.get_total_buffer_size(data)), is_pooled=is_pooled)
+        return Inspector(base, base.get_total_buffer_size, is_pooled=is_pooled, live_size=base.get_total_buffer_size)
 
     holders = arrow.Table, arrow.RecordBatch, arrow.ChunkedArray, arrow.Array
     return [buffers_of(base) for base in holders if hasattr(base, "get_total_buffer_size")]

@@ -40,6 +40,12 @@ class _Sizer:
             gradient = self.base.grad.__get__(tensor)
             return total if gradient is None else total + self._storage_bytes(gradient)
 
+    def own_bytes(self, tensor: Any) -> int:
+        """Without the graph, which another thread's `backward` may be freeing."""
+        with self._core.DisableTorchFunction():
+            is_own = self.base.is_cpu.__get__(tensor) and not self.base._is_view(tensor)
+            return int(self.base.numel(tensor) * self.base.element_size(tensor)) if is_own else 0
+
     def _storage_bytes(self, tensor: Any) -> int:
         try:
             storage = self.base.untyped_storage(tensor)
@@ -102,4 +108,4 @@ class _Sizer:
 
 def inspectors(torch: Any, kept: list[object]) -> list[Inspector]:
     sizer = _Sizer(torch, kept)
-    return [Inspector(sizer.base, sizer.size, sizer.hidden, sizer.describe)]
+    return [Inspector(sizer.base, sizer.size, sizer.hidden, sizer.describe, live_size=sizer.own_bytes)]

@@ -48,6 +48,6 @@ def reweigh(forest: Forest, weights: tuple[Any, ...]) -> dict[int, str]:
     kept, special, classes = weights
     forest.weights[:] = weight.with_host_bytes(forest.weights, array("q", kept))
     rows = iter(array("q", special))
-    for number, native_bytes, untouched_bytes in zip(rows, rows, rows, strict=True):
-        forest.weights[number] += weight.of_which(native_bytes, untouched_bytes)
+    for number, *figures in zip(rows, rows, rows, rows, strict=True):
+        forest.weights[number] += weight.of_which(*figures)
     return dict(classes)

@@ -1,4 +1,4 @@
-"""An object's weight is one integer that holds its bytes, a count of objects, its bytes on a device, and two more
+"""An object's weight is one integer that holds its bytes, a count of objects, its bytes on a device, and three more
 figures from the ledger.
 
 Weights add up like their parts, so the walk keeps and sums one number per object. Plain bytes are a weight too.
@@ -27,8 +27,8 @@ def host_bytes(weight: int) -> int:
     return weight & _MASK
 
 
-def of_which(native_bytes: int, untouched_bytes: int) -> int:
-    return native_bytes << 3 * _BITS | untouched_bytes << 4 * _BITS
+def of_which(native_bytes: int, untouched_bytes: int, released_bytes: int) -> int:
+    return native_bytes << 3 * _BITS | untouched_bytes << 4 * _BITS | released_bytes << 5 * _BITS
 
 
 def with_host_bytes(weights: list[int], sizes: Iterable[int]) -> list[int]:
@@ -36,8 +36,8 @@ def with_host_bytes(weights: list[int], sizes: Iterable[int]) -> list[int]:
 
 
 def parts(weight: int) -> list[int]:
-    """Return the host's bytes, the objects, the devices' bytes, the native bytes and the untouched ones."""
-    return [weight >> place * _BITS & _MASK for place in range(5)]
+    """Return the host's bytes, the objects, the devices' bytes, and the native, untouched and released bytes."""
+    return [weight >> place * _BITS & _MASK for place in range(6)]
 
 
 def device_bytes(weight: int) -> int:

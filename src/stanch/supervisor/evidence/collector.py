@@ -99,12 +99,13 @@ class Evidence:
             self._copied_at = time.monotonic()
         self._start(collect)
 
-    def collect_ledger(self, pid: int, seconds: float, done: Callable[[Snapshot | str], None]) -> None:
+    def collect_ledger(self, pid: int, now: Callable[[], float], done: Callable[[Snapshot | str], None]) -> None:
         """Read a running process that has no probe."""
 
         def collect() -> None:
             try:
-                done(Snapshot(seconds, self._ledgers.take(pid, pid, None)[1], {}, 0.0, is_ledger=True))
+                accounts = self._ledgers.take(pid, pid, None)[1]
+                done(Snapshot(now(), accounts, {}, 0.0, is_ledger=True))
             except RefusedError as reason:
                 done(str(reason))
 

@@ -1,4 +1,4 @@
-"""Look deeper into one process, only where something grows."""
+"""Look deeper into one process: while something grows, and once when it has settled."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from stanch.model import meters
 from stanch.model.records import Frame, Sample
 from stanch.supervisor.evidence.collector import Evidence
+from stanch.supervisor.evidence.peaks import Peaks
 from stanch.supervisor.evidence.snapshots import Snapshots
 from stanch.supervisor.evidence.subject import Subject
 from stanch.supervisor.evidence.suspicion import Suspicion
@@ -16,6 +17,7 @@ _MOST_TOOTH_SNAPSHOTS = 5
 _SNAPSHOTS_BEFORE_WINDOW = 2  # So that even a program that dies soon has a holder.
 _DEVICE_FAILURES_LOOKED_AT = 2
 _INTEREST_SECONDS = 4.0
+_CALM_SECONDS = 3.0  # A shorter program pays for no snapshot.
 # Growth after so many gaps between snapshots, and so long, without any is a new episode, and is looked at afresh.
 _QUIET_GAPS = 3
 _QUIET_SECONDS = 60.0
@@ -37,6 +39,8 @@ class Investigator:
         self.snapshots = Snapshots(subject, evidence, depth.snapshots, self._disturb)
         self.windows = Windows(subject, evidence, depth.windows, self._disturb)
         self.sites = UntracedSites(subject)
+        self.peaks = Peaks(subject)
+        self._is_settled = False
         self._asks_origins = depth.snapshots > 0
         self._grown: set[str] = set()
         self._grew_at: float | None = None
@@ -60,6 +64,8 @@ class Investigator:
             if self._device_failures <= _DEVICE_FAILURES_LOOKED_AT:  # The program waits for this.
                 self.windows.close()
                 self.snapshots.take(sample)
+        if meters.STEP_SECONDS not in sample.meters:
+            self.peaks.consider(sample)
         if self.windows.is_open:
             self.windows.close_if_done(sample)
             return
@@ -68,7 +74,12 @@ class Investigator:
             self.sites.note_rise(sample, running)
         if growing := self._suspicion.growing():
             self._note_growth(sample.seconds, growing)
+        is_settling = self._is_settling(sample)
         if not self._subject.is_linked:
+            if (growing or is_settling) and self.snapshots.is_due(sample) and not self._subject.expects_probe:
+                self._is_settled = is_settling
+                self.snapshots.take_from_outside(sample)
+                self._suspicion.mark()
             return
         if self._grown & {meters.THREADS, meters.DESCRIPTORS} and self._asks_origins:
             # Descriptors' origins need an audit hook, which rules windows out. So the first window goes first.
@@ -76,20 +87,28 @@ class Investigator:
             self.sites.ask_origins(sample.seconds, self._grown - late)
         wants_tooth = self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
         is_asked, self._is_asked = self._is_asked, False
-        if is_asked or ((growing or wants_tooth) and self.snapshots.is_due(sample)):
-            self._tooth_snapshots += not growing
+        if is_asked or ((growing or wants_tooth or is_settling) and self.snapshots.is_due(sample)):
+            self._tooth_snapshots += wants_tooth and not growing
+            self._is_settled = is_settling
             self.snapshots.take(sample)
             self._suspicion.mark()
             self.sites.record_running(sample.seconds)
             if growing and self.snapshots.count >= _SNAPSHOTS_BEFORE_WINDOW:
                 self.windows.open_if_due(sample, self._grown)
 
+    def _is_settling(self, sample: Sample) -> bool:
+        """One snapshot shows where the memory is once it has stopped growing, or if it never grew."""
+        calm_seconds = min(self._suspicion.seconds_since_imports, sample.seconds - (self._grew_at or 0.0))
+        has_calmed = calm_seconds >= max(_CALM_SECONDS, self.snapshots.gap_seconds)
+        is_working = meters.STEP_SECONDS not in sample.meters and meters.EXITING not in sample.meters
+        return has_calmed and is_working and not self._is_settled
+
     def _note_growth(self, now: float, growing: set[str]) -> None:
         if self._grew_at is None:
             self._subject.update(has_grown=True)
         elif now - self._grew_at > max(_QUIET_GAPS * self.snapshots.gap_seconds, _QUIET_SECONDS):
             self.snapshots.gap_seconds = self.windows.due_seconds = 0.0
-        self._grew_at = now
+        self._grew_at, self._is_settled = now, False
         self._grown |= growing
 
     def _disturb(self) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -81,6 +82,14 @@ class Snapshots:
             self._on_disturbance()
         with contextlib.suppress(RefusedError):
             self._subject.update(versions=self._subject.ask(wire.VERSIONS))
+
+    def take_from_outside(self, sample: Sample) -> None:
+        """Read the blocks of a process that has no probe, while it runs."""
+        if sys.platform == "linux" and not self._on_their_way and self._failures < _MOST_FAILURES:
+            self._last, self.gap_seconds = sample, next_gap(self.gap_seconds)
+            self.count += 1
+            self._on_their_way.append(None)
+            self._evidence.collect_ledger(self._subject.pid, self._subject.now, partial(self._keep, sample))
 
     def _keep(self, sample: Sample, snapshot: Snapshot | str) -> None:
         self._on_their_way.pop()

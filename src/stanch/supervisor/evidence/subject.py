@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from stanch.model.records import Sample, Snapshot, Stacks
+from stanch.model.records import Record
 from stanch.supervisor.system.outside import Blind
 
 
@@ -14,11 +14,14 @@ class Subject(Protocol):
     @property
     def is_linked(self) -> bool: ...
 
+    @property
+    def expects_probe(self) -> bool: ...
+
     def now(self) -> float: ...
 
     def ask(self, request: int, *arguments: object) -> Any: ...
 
-    def record(self, record: Sample | Snapshot | Stacks) -> None: ...
+    def record(self, record: Record) -> None: ...
 
     def update(self, **changes: Any) -> None: ...
 

@@ -27,6 +27,8 @@ _LONGEST_IMPORT_SECONDS = 3.0
 _START_UP_SECONDS, _START_UP_ALLOWANCE = 0.7, 100
 _FEWEST_RISES = 3
 _TOOTH_BYTES = 1_000_000
+_FALL_SHARE = 0.1  # Memory that stays this far below its high, for this share of the run, has a new level to grow from.
+_SETTLED_SECONDS = 1.0
 
 
 @cache
@@ -42,6 +44,7 @@ class _Floor:
         self._recent: deque[tuple[float, float]] = deque()
         self.level = self._highest = self._mark = self.lowest = 0.0
         self._rises = 0
+        self._was_high_at = 0.0
 
     def add(self, seconds: float, value: float) -> None:
         is_first = not self._recent
@@ -50,7 +53,10 @@ class _Floor:
             self._recent.popleft()
         self.level = min(value for _, value in self._recent)
         self.lowest = min(self.lowest, self.level)
-        if is_first:
+        if is_first or self._highest - self.level < max(_FALL_SHARE * self._highest, self._notable):
+            self._was_high_at = seconds
+        if is_first or seconds - self._was_high_at > max(_SETTLED_SECONDS, _FALL_SHARE * seconds):
+            self._highest = self.level
             self.mark()
         elif self.level > self._highest + self._notable / 100:
             self._highest = self.level
@@ -117,6 +123,10 @@ class Suspicion:
     @property
     def is_importing(self) -> bool:
         return self._now - self._imported_at < _IMPORTS_SETTLED_SECONDS
+
+    @property
+    def seconds_since_imports(self) -> float:
+        return self._now - self._imported_at
 
     def growing(self) -> set[str]:
         least = _START_UP_ALLOWANCE if self._is_starting else 1
