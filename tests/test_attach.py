@@ -5,6 +5,8 @@ import time
 import psutil
 import pytest
 
+from stanch.supervisor.system import outside
+
 SERVER = """
     import sys, support
     print("ready", flush=True)
@@ -56,3 +58,22 @@ def test_injecting_names_the_holder_and_leaves_no_thread(lab):
         time.sleep(0.01)
     assert process.poll() is None
     assert psutil.Process(process.pid).children() == []
+
+
+@pytest.mark.parametrize("title", ["worker secret", "python secret.py", "python -m secret"])
+def test_a_process_title_is_kept_out(lab, title):
+    pytest.importorskip("setproctitle")
+    process = start(
+        lab, f"import setproctitle; setproctitle.setproctitle({title!r}); print('ready', flush=True); input()"
+    )
+    result = lab.finish(lab.start([sys.executable, "-m", "stanch", "attach", "--duration", "0.2", str(process.pid)]))
+    assert "secret" not in result.stdout
+    assert b"secret" not in (lab.folder / "stanch-python.db").read_bytes()
+
+
+def test_the_peak_and_the_address_space_are_read(lab):
+    source = "import resource; resource.setrlimit(resource.RLIMIT_AS, (1 << 32, 1 << 33)); b'x' * 90_000_000\n"
+    seen = outside.of(start(lab, source + "print('ready', flush=True); input()").pid)
+    values = seen.read(forked=False, is_copied=False)
+    assert values["peak_bytes"] > 90e6 > values["address_space_bytes"] > values["file_bytes"] > 1e6
+    assert seen.address_space_limit() == 1 << 32

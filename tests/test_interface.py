@@ -105,3 +105,45 @@ def test_importing_stanch_loads_nothing_else(lab):
         lab.alone("import sys; before = set(sys.modules); import stanch; print(set(sys.modules) - before)").stdout
         == "{'stanch'}\n"
     )
+
+
+BROKEN_ANALYSIS = """
+    import sys
+    print("noise", end="")
+    if sys.argv[0] == "-c":
+        import stanch.analysis.verdict
+        stanch.analysis.verdict.diagnose = lambda recording: 1 / 0
+"""
+
+
+def test_a_bug_in_the_supervisor_is_an_error_and_no_hang(lab):
+    lab.write(BROKEN_ANALYSIS, "broken/sitecustomize.py")
+    source = """
+        import os, stanch
+        from stanch.supervisor.remote import Remote
+        def show(get):
+            try: get()
+            except stanch.StanchError as error: print("ZeroDivisionError" in str(error))
+        with stanch.watch() as watch:
+            show(lambda: watch.diagnosis)
+            show(Remote.to([os.getpid()]).diagnosis)
+        show(lambda: watch.diagnosis)
+    """
+    result = lab.alone(source, env={"PYTHONPATH": str(lab.folder / "broken")})
+    assert (result.status, result.stdout) == (0, "noiseTrue\nTrue\nTrue\n"), result.stderr
+
+
+def test_a_stuck_supervisor_is_an_error_and_no_hang(lab):
+    source = """
+        import os, psutil, stanch
+        from stanch.supervisor.remote import Remote
+        with stanch.watch() as watch:
+            stanch.model.wire.ANSWER_SECONDS = 0.2
+            psutil.Process().children()[0].suspend()
+            for get in Remote.to([os.getpid()]).diagnosis, lambda: watch.diagnosis:
+                try: get()
+                except stanch.StanchError as error: print(error)
+        print(psutil.Process().children())
+    """
+    result = lab.alone(source, env={"TMPDIR": str(lab.folder)})
+    assert result.stdout == "stanch's supervisor gave no answer in 0.2 s\n" * 2 + "[]\n", result.stderr

@@ -35,7 +35,7 @@ def main(options: argparse.Namespace) -> int:
     try:
         process = psutil.Process(options.pid)
         lineage = [process.pid, *(parent.pid for parent in process.parents())]
-        name = outside.of(process.pid).name() or "process"
+        name = outside.of(process.pid).name() or "python"
     except (psutil.NoSuchProcess, ValueError, OverflowError):
         raise StanchError(f"there is no process {options.pid}") from None
     except psutil.AccessDenied:

@@ -8,11 +8,12 @@ import sys
 import threading
 import time
 from pathlib import Path
-
-import psutil
+from typing import Any
 
 from stanch.analysis.verdict import diagnose
 from stanch.integrations.announcer import announce_leak
+from stanch.model import wire
+from stanch.model.debug import describe_failure
 from stanch.model.errors import StanchError
 from stanch.model.records import Run
 from stanch.recording.writer import Writer
@@ -24,13 +25,18 @@ _POLL_SECONDS = 0.5
 
 
 def main() -> None:
-    options = json.loads(sys.stdin.readline())
     try:
-        run = Run(outside.of(options["pid"]).name() or "python", "stanch.watch")
-        writer = Writer(options["output"] and Path(options["output"]), run)
-    except (StanchError, psutil.Error) as error:
+        _supervise(json.loads(sys.stdin.readline()))
+    except StanchError as error:
         _answer(None, str(error))
-        return
+    except Exception as error:
+        _answer(None, describe_failure(error, "stanch's supervisor"))
+    os._exit(0)  # A thread may still be reading the input.
+
+
+def _supervise(options: dict[str, Any]) -> None:
+    run = Run(outside.of(options["pid"]).name() or "python", "stanch.watch")
+    writer = Writer(options["output"] and Path(options["output"]), run)
     supervisor = Supervisor(writer, Depth(windows=math.inf if options["trace"] else 0))
     supervisor.start(options["pid"])
     stopping, asked_to_stop = threading.Event(), threading.Event()
@@ -42,7 +48,10 @@ def main() -> None:
             if line == "stop\n":
                 asked_to_stop.set()
                 break
-            _answer(diagnose(writer.recording()))
+            try:
+                _answer(diagnose(writer.recording()))
+            except Exception as error:  # The recording goes on.
+                _answer(None, describe_failure(error, "stanch's supervisor"))
         stopping.set()
 
     _answer(supervisor.address)
@@ -52,13 +61,13 @@ def main() -> None:
     if options["last_look"] and asked_to_stop.is_set():
         supervisor.look_now(trace=False)
         time.sleep(_POLL_SECONDS)
+    threading.Timer(wire.ANSWER_SECONDS, supervisor.evidence.abandon).start()
     supervisor.finish()
     writer.close()
     if asked_to_stop.is_set():
         _answer(diagnose(writer.recording()))
-    os._exit(0)  # A thread may still be reading the input.
 
 
 def _answer(result: object, reason: str | None = None) -> None:
     with contextlib.suppress(OSError):
-        print(json.dumps([result, reason], default=vars), flush=True)
+        print(wire.ANSWER_MARK + json.dumps([result, reason], default=vars), flush=True)

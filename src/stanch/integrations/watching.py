@@ -3,17 +3,17 @@
 import contextlib
 import json
 import os
-import subprocess
-import sys
 import threading
-from typing import Any
 
 from stanch.integrations.printable import PrintableDiagnosis
+from stanch.integrations.sidecar_client import Sidecar
 from stanch.model import meters, wire
 from stanch.model.diagnosis import Diagnosis
 from stanch.model.errors import StanchError
 from stanch.probe.agent import Agent
 from stanch.recording.decode import decode
+
+_NOT_STARTED = "this watch has not been started in this process"
 
 
 class Watch:
@@ -33,9 +33,10 @@ class Watch:
         }
         self._steps = 0
         self._lock = threading.Lock()
-        self._sidecar: subprocess.Popen[str] | None = None
+        self._sidecar: Sidecar | None = None
         self._owner = os.getpid()
-        self._last: Diagnosis | None = None
+        self._last: Diagnosis | str = _NOT_STARTED
+        """The final diagnosis, or why there is none."""
 
     def step(self) -> None:
         """Count one unit of work, so that rates are also given per step."""
@@ -43,35 +44,43 @@ class Watch:
 
     @property
     def diagnosis(self) -> Diagnosis:
-        """So far, or after `stop` for the whole watch."""
-        with self._lock:
-            if self._sidecar and self._owner == os.getpid():
-                self._last = self._decode(self._ask("diagnose"))
-            if self._last is None:
-                raise StanchError("this watch has not been started in this process")
-            return self._last
+        """So far, or after `stop` for the whole watch. Raises `StanchError` if the supervisor fails or is silent."""
+        if self._owner == os.getpid():  # In a fork, the lock may be held for good.
+            with self._lock:
+                if self._sidecar:
+                    return self._decode(self._sidecar.ask("diagnose", wire.ANSWER_SECONDS))
+        if isinstance(self._last, str):
+            raise StanchError(self._last)
+        return self._last
 
     def start(self) -> "Watch":
+        if self._owner != os.getpid():
+            self._owner, self._lock, self._sidecar = os.getpid(), threading.Lock(), None
         with self._lock:
             if self._sidecar is None:
-                self._owner = os.getpid()
-                self._sidecar = subprocess.Popen(
-                    [sys.executable, "-c", _SIDECAR, os.pathsep.join(sys.path[1:])],
-                    env={name: value for name, value in os.environ.items() if name != wire.ADDRESS_VARIABLE},
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                    start_new_session=True,
-                )
-                address = self._ask(json.dumps({"pid": self._owner, **self._options}))
-                Agent(address, lambda: {meters.STEPS: self._steps} if self._steps else {}).start()
+                sidecar = Sidecar()
+                try:
+                    address = sidecar.ask(json.dumps({"pid": self._owner, **self._options}), wire.ANSWER_SECONDS)
+                    Agent(address, lambda: {meters.STEPS: self._steps} if self._steps else {}).start()
+                except BaseException:
+                    sidecar.end()
+                    raise
+                self._sidecar = sidecar
         return self
 
     def stop(self) -> None:
+        if self._owner != os.getpid():
+            return
         with self._lock:
-            if self._sidecar and self._owner == os.getpid():
-                self._last = self._decode(self._ask("stop"))
-                self._end_sidecar()
+            sidecar, self._sidecar = self._sidecar, None
+            if sidecar:
+                try:  # It first waits as long again for the evidence that is on its way.
+                    self._last = self._decode(sidecar.ask("stop", 2 * wire.ANSWER_SECONDS))
+                except StanchError as error:
+                    self._last = str(error)
+                    raise
+                finally:
+                    sidecar.end()
 
     def __enter__(self) -> "Watch":
         return self.start()
@@ -80,33 +89,9 @@ class Watch:
         with contextlib.suppress(StanchError):  # That costs the diagnosis, not the program.
             self.stop()
 
-    def _ask(self, line: str) -> Any:
-        sidecar: Any = self._sidecar
-        try:
-            print(line, file=sidecar.stdin, flush=True)
-            result, reason = json.loads(sidecar.stdout.readline())
-        except (OSError, ValueError):
-            result, reason = None, "stanch's supervisor has ended"
-        if reason:
-            self._end_sidecar()
-            raise StanchError(reason)
-        return result
-
-    def _end_sidecar(self) -> None:
-        sidecar, self._sidecar = self._sidecar, None
-        with contextlib.suppress(OSError), sidecar or contextlib.nullcontext():
-            pass
-
     @staticmethod
     def _decode(fields: object) -> Diagnosis:
         return PrintableDiagnosis.of(decode(Diagnosis, fields))
-
-
-# With this process's import path, but not the program's own folder, whose files could shadow a module.
-_SIDECAR = (
-    "import os, sys; sys.path[:] = sys.argv[1].split(os.pathsep) + sys.path[1:];"
-    "from stanch.integrations.sidecar import main; main()"
-)
 
 
 def watch(*, output: str | os.PathLike[str] | None = None, trace: bool = False) -> Watch:

@@ -11,6 +11,9 @@ STEP_VARIABLE = "STANCH_STEP"
 
 SAMPLE, SNAPSHOT, OPEN_WINDOW, CLOSE_WINDOW, ORIGINS, DEVICE_WINDOW, VERSIONS, ORDER = range(8)
 
+ANSWER_SECONDS = 60  # For a supervisor's diagnosis, which takes about a second unless the supervisor is stuck.
+ANSWER_MARK = "stanch answers "  # Tells a sidecar's answers from what a `sitecustomize` or a library prints.
+
 _MARSHAL_VERSION = 4  # The newest that CPython 3.10 reads: the two ends may be different Pythons.
 
 

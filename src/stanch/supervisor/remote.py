@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from stanch.model import wire
+from stanch.model.debug import describe_failure
 from stanch.model.diagnosis import Diagnosis
+from stanch.model.errors import StanchError
 from stanch.model.records import Recording
 from stanch.recording.decode import decode
 from stanch.recording.writer import Writer
@@ -23,7 +25,7 @@ VISITOR = 0
 
 
 class Remote:
-    """Raises `OSError` or `EOFError` once the supervisor is gone."""
+    """Raises `OSError` or `EOFError` once the supervisor is gone, and `StanchError` if it fails or is silent."""
 
     def __init__(self, address: str) -> None:
         self._connection = Client(address)
@@ -54,19 +56,31 @@ class Remote:
 
     def _ask(self, request: str) -> Any:
         self._connection.send_bytes(wire.encode((request, None)))
-        return json.loads(self._connection.recv_bytes())
+        if not self._connection.poll(wire.ANSWER_SECONDS):
+            self._connection.close()  # A late answer would pass for the next one.
+            raise StanchError(f"stanch's supervisor gave no answer in {wire.ANSWER_SECONDS} s")
+        result, reason = json.loads(self._connection.recv_bytes())
+        if reason:
+            raise StanchError(reason)
+        return result
 
 
 def host(visitor: Link, writer: Writer, look_now: Callable[[bool], None]) -> None:
-    from stanch.analysis.verdict import diagnose
+    def answer(request: str) -> object:
+        from stanch.analysis.verdict import diagnose
+
+        if request in ("look", "trace"):
+            return look_now(request == "trace")
+        return diagnose(writer.recording()) if request == "diagnosis" else writer.recording()
 
     with contextlib.suppress(OSError, EOFError), contextlib.closing(visitor):
         while True:
-            request, recording = visitor.receive(), writer.recording()
-            if request in ("look", "trace"):
-                look_now(request == "trace")
-            answer = diagnose(recording) if request == "diagnosis" else recording if request == "recording" else None
-            visitor.send_bytes(json.dumps(answer, default=vars).encode())
+            request = visitor.receive()
+            try:
+                message = json.dumps([answer(request), None], default=vars)
+            except Exception as error:
+                message = json.dumps([None, describe_failure(error, "stanch's supervisor")])
+            visitor.send_bytes(message.encode())
 
 
 def publish_address(pid: int, address: str) -> None:

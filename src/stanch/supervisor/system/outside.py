@@ -14,7 +14,8 @@ from stanch.model import meters
 _MAPS_TIME_SHARE = 0.003  # Reading `smaps_rollup` walks every page table entry, so it is rationed.
 _FIRST_MAPS, _FIRST_MAPS_TIME_SHARE = 50, 0.1  # Enough of a forked worker's, soon enough, to show copy-on-write.
 _EXIT_SIGNAL_FIELD = 35  # Counted from the one after the name.
-_FIELDS = re.compile(rb"\n(RssAnon|RssShmem|VmSwap|Threads|Pss_Shmem|Anonymous|Private_Dirty):\s+(\d+)")
+_FIELDS = re.compile(rb"\n(Rss\w+|Vm\w+|Threads|Pss_Shmem|Anonymous|Private_Dirty):\s+(\d+)")
+_STATUS_METERS = {"VmHWM": "peak_bytes", "RssFile": "file_bytes", "VmSize": "address_space_bytes"}
 _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
@@ -58,6 +59,9 @@ class Blind:
     def descriptor_limit(self) -> int | None:
         return None
 
+    def address_space_limit(self) -> int | None:
+        return None
+
     def descriptor_kinds(self) -> Counter[str]:
         return Counter()
 
@@ -83,10 +87,19 @@ class Portable(Blind):
         }
 
     def name(self) -> str | None:
-        """Return the script, module or executable. Arguments may hold secrets, and are left out."""
-        executable, *arguments = self._process.cmdline() or [""]
+        """Return the script, module or executable. Arguments and process titles may hold data, and are left out.
+
+        A title replaces the command line with a single word, and the kernel's name for the process too.
+        """
+        first, *arguments = [word for word in self._command_line() if word] or [""]
+        try:
+            executable = self._process.exe()
+        except psutil.AccessDenied:
+            executable = first if arguments else ""
         if not PurePath(executable).name.lower().startswith("python"):
-            return self._process.name()
+            return PurePath(executable).name or None
+        if not arguments:
+            return None
         for before, argument in zip(["", *arguments], arguments, strict=False):
             if re.fullmatch(r"-[a-zA-Z]*m", before):
                 return argument
@@ -98,6 +111,9 @@ class Portable(Blind):
 
     def working_folder(self) -> str:
         return self._process.cwd()
+
+    def _command_line(self) -> list[str]:
+        return self._process.cmdline()
 
 
 class Linux(Portable):
@@ -116,6 +132,7 @@ class Linux(Portable):
             raise psutil.ZombieProcess(self._process.pid)
         values[meters.RESIDENT_BYTES] = (status["RssAnon"] + status["VmSwap"]) * 1024
         values[meters.THREADS] = status["Threads"]
+        values |= {meter: status[field] * 1024 for field, meter in _STATUS_METERS.items() if field in status}
         try:
             # From Linux 6.2 the folder's size is the count.
             values[meters.DESCRIPTORS] = os.stat(f"{self._folder}/fd").st_size or self._process.num_fds()
@@ -139,10 +156,22 @@ class Linux(Portable):
         return values
 
     def descriptor_limit(self) -> int | None:
-        if sys.platform != "linux":
+        return self._soft_limit("open files")
+
+    def address_space_limit(self) -> int | None:
+        return self._soft_limit("address space")
+
+    def _soft_limit(self, name: str) -> int | None:
+        """Any user may read this file, where `prlimit` needs the process's own."""
+        try:
+            found = re.search(rf"^Max {name} +(\d+)", Path(self._folder, "limits").read_text(), re.MULTILINE)
+        except FileNotFoundError:
             return None
-        limit: int = self._process.rlimit(psutil.RLIMIT_NOFILE)[0]
-        return limit if limit > 0 else None
+        return int(found[1]) if found else None
+
+    def _command_line(self) -> list[str]:
+        """psutil would split a title at its spaces, and so make it look like a command."""
+        return os.fsdecode(Path(self._folder, "cmdline").read_bytes()).split("\0")
 
     def descriptor_kinds(self) -> Counter[str]:
         """Count the descriptors by kind. File names may be the user's data, and are left out."""
