@@ -13,9 +13,11 @@ _LONGEST = 40
 def report() -> dict[str, str]:
     found = {"Python": f"{sys.version.split()[0]} ({sys.platform})"}
     for name, module in list(sys.modules.items()):
-        if "." not in name and not name.startswith("_") and issubclass(type(module), ModuleType):
+        is_public = type(name) is str and "." not in name and not name.startswith("_")
+        if is_public and issubclass(type(module), ModuleType):
             namespace = vars(ModuleType)["__dict__"].__get__(module)
             file, version = namespace.get("__file__"), namespace.get("__version__")
-            if type(file) is str and "-packages" in file and not paths.is_own(file) and issubclass(type(version), str):
+            is_installed = type(file) is str and f"-packages/{name}" in file.replace("\\", "/")
+            if is_installed and not paths.is_own(file) and issubclass(type(version), str):
                 found[name] = str.__str__(version)[:_LONGEST]
     return found

@@ -6,11 +6,12 @@ import ctypes
 import gc
 import sys
 from _collections import deque  # type: ignore[import-not-found]
-from itertools import compress, repeat
-from operator import is_
-from types import GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodDescriptorType
 
+from stanch.model.sources import GENERATED
 from stanch.probe import native
+from stanch.probe.heap.names import file_of_module, is_compiled, vocabulary
+from stanch.probe.heap.names import of_type as of_type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,10 @@ mro_of, namespace_of, _qualname_of, _flags_of, _basic_size_of, _item_size_of, _d
 _module_of = vars(type)["__module__"].__get__
 _generic_dict = native.interpreter("PyObject_GenericGetDict", ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)
 
-_HAS_GC, _IS_METACLASS = 1 << 14, 1 << 31
+_slot = native.interpreter("PyType_GetSlot", ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int)
+
+_IS_IMMUTABLE, _IS_ON_HEAP, _HAS_GC, _IS_METACLASS = 1 << 8, 1 << 9, 1 << 14, 1 << 31
+_DEALLOCATOR_SLOT = 52  # `Py_tp_dealloc`
 _GC_HEADER_BYTES = 2 * native.POINTER_BYTES
 _TRUSTED_SIZES = frozenset({"builtins", "collections", "array", "_io", "_queue", "decimal", "_struct"})
 _PLAIN_GETTERS = frozenset(
@@ -47,10 +51,6 @@ def is_class(thing: object) -> bool:
     return bool(_flags_of(type(thing)) & _IS_METACLASS)
 
 
-def of_type(cls: type, things: list[Any]) -> Iterator[Any]:
-    return compress(things, map(is_, map(type, things), repeat(cls)))
-
-
 def module_name(cls: type) -> str:
     try:
         name = _module_of(cls)
@@ -60,9 +60,38 @@ def module_name(cls: type) -> str:
 
 
 def class_name(cls: type) -> str:
+    """A class whose name the program made up goes by that of its nearest base with a written one."""
+    for base in mro_of(cls) or (cls,):
+        if name := _written_name(base):
+            return name if base is cls else f"{name} subclass"
+    return GENERATED
+
+
+def files_of(cls: type) -> Iterator[str]:
+    """Yield the source files in which a class's name and those of its attributes may have been written."""
+    for base in mro_of(cls) or ():
+        if not _is_made_in_c(base):
+            yield file_of_module(module_name(base))
+            for method in of_type(FunctionType, list(namespace_of(base).values())):
+                yield method.__code__.co_filename
+
+
+def _written_name(cls: type) -> str | None:
     module = module_name(cls)
     name: str = _qualname_of(cls).rpartition("<locals>.")[2]
+    if not _is_made_in_c(cls):
+        is_written = all(vocabulary.is_written(part, files_of(cls)) for part in name.split("."))
+        if not is_written and not is_compiled(module):
+            return None
+        module = "" if vocabulary.module_name(module) == GENERATED else module
     return name if module in ("builtins", "__main__", "") else f"{module}.{name}"
+
+
+def _is_made_in_c(cls: type) -> bool:
+    """Every class that `class` or `type()` makes is mutable, and has the same deallocator."""
+    if _flags_of(cls) & (_IS_IMMUTABLE | _IS_ON_HEAP) != _IS_ON_HEAP:
+        return True
+    return bool(_slot(id(cls), _DEALLOCATOR_SLOT) != _slot(id(Kind), _DEALLOCATOR_SLOT))
 
 
 class Kind:
@@ -114,7 +143,7 @@ class Kind:
                 (name, reader)
                 for base in self._bases
                 for name, descriptor in namespace_of(base).items()
-                if (reader := _field_reader(base, name, descriptor))
+                if (reader := _field_reader(base, name, descriptor)) and _is_field_written(base, name)
             ]
         names: dict[int, str] = {}
         for name, read in self._readers:
@@ -123,6 +152,10 @@ class Kind:
             except (AttributeError, ValueError, TypeError, RuntimeError):
                 continue  # Not set.
         return names
+
+
+def _is_field_written(base: type, name: object) -> bool:
+    return type(name) is str and (_is_made_in_c(base) or vocabulary.is_written(name, files_of(base)))
 
 
 def _dict_references(table: Any) -> list[object]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import chain
-from operator import attrgetter
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, FunctionType, GeneratorType
 
-from stanch.probe import frames
+from stanch.model.sources import GENERATED
 from stanch.probe.heap.batches import Batch
-from stanch.probe.heap.kinds import of_type
+from stanch.probe.heap.kinds import files_of, is_class
+from stanch.probe.heap.names import file_of, of_type, vocabulary
 from stanch.probe.heap.roots import locals_of
 
 TYPE_CHECKING = False
@@ -21,24 +20,18 @@ if TYPE_CHECKING:
     Groups = dict[tuple[str, int], list[int]]
 
 ANY_ITEM = "[*]"
+_ANY_ATTRIBUTE = ".__dict__" + ANY_ITEM
 _MOST_NAMED_KEYS = 64  # A larger dict is a table of data, even where a key happens to match a constant.
 _LONGEST_KEY = 60
+_MODULE_FIELDS = ("__builtins__", "__annotations__", "__warningregistry__")  # The interpreter adds these.
 _FRAME_FIELDS = {id(GeneratorType): "gi_frame", id(CoroutineType): "cr_frame", id(AsyncGeneratorType): "ag_frame"}
-
-
-def _words_in_code(objects: list[object]) -> set[str]:
-    """Return every name and string constant of the loaded functions and the running code."""
-    codes = list(of_type(CodeType, objects))
-    codes += [frame.f_code for innermost in frames.of_threads().values() for frame in frames.chain(innermost)]
-    constants = list(chain.from_iterable(map(attrgetter("co_consts"), codes)))
-    constants += chain.from_iterable(list(of_type(tuple, constants)))
-    return set(chain(of_type(str, constants), *map(attrgetter("co_names"), codes)))
 
 
 class Labeller:
     def __init__(self, forest: Forest) -> None:
         self._forest = forest
-        self._words = _words_in_code(forest.objects)
+        vocabulary.learn(of_type(CodeType, forest.objects))  # The gc does not list frozen functions.
+        self._attributes: dict[tuple[int, str], str] = {}
 
     def groups(self, members: list[int], root: str) -> Groups:
         """Group the members' children by label and type. A group's batches come last in it."""
@@ -76,7 +69,8 @@ class Labeller:
         if kind.hidden:
             names.update({id(target): label for label, target in kind.hidden(thing)})
         if attributes:
-            names.update({id(value): self._attribute(key) for key, value in dict.items(attributes)})
+            owner = thing if is_class(thing) else kind.cls
+            names.update({id(value): self._attribute(owner, key) for key, value in dict.items(attributes)})
         if kind.container is dict and dict.__len__(thing) <= _MOST_NAMED_KEYS:
             names.update({id(value): self._key(key) for key, value in dict.items(thing)})
         elif type(thing) is FunctionType:
@@ -90,22 +84,31 @@ class Labeller:
         return names
 
     def _frame_variables(self, frame: FrameType) -> dict[int, str]:
-        return self._variables(locals_of(frame), f" → {frame.f_code.co_name}() → ")
+        code = frame.f_code
+        vocabulary.learn([code])
+        return self._variables(locals_of(frame), f" → {vocabulary.code_name(code, code.co_name)}() → ")
 
     def _variables(self, namespace: dict[Any, Any], prefix: str) -> dict[int, str]:
-        names = sorted([name for name in namespace if type(name) is str], key=lambda name: not name.startswith("_"))
-        # An interactive shell keeps each result under a numbered name as well.
-        return {
-            id(namespace[name]): prefix + ("Out[*]" if name[1:].isdigit() and name[0] == "_" else name)
-            for name in names
-        }
+        """Of several names for one object, a written one wins, and then a public one."""
+        owners = [file_of(namespace)]
+        unwritten = _ANY_ATTRIBUTE if prefix == "." else prefix + GENERATED
+        labels = dict.fromkeys(map(id, namespace.values()), unwritten)
+        for name in sorted(of_type(str, list(namespace)), key=lambda name: not name.startswith("_")):
+            if name[1:].isdigit() and name[0] == "_":  # An interactive shell keeps each result under such a name too.
+                labels[id(namespace[name])] = prefix + "Out[*]"
+            elif name in _MODULE_FIELDS or vocabulary.is_written(name, owners):
+                labels[id(namespace[name])] = prefix + name
+        return labels
 
-    def _attribute(self, name: object) -> str:
-        if type(name) is str and (name in self._words or name.startswith("__")):
-            return "." + name
-        return ".__dict__" + ANY_ITEM
+    def _attribute(self, owner: type, name: object) -> str:
+        if type(name) is not str:
+            return _ANY_ATTRIBUTE
+        if (id(owner), name) not in self._attributes:
+            is_written = vocabulary.is_word(name) or vocabulary.is_declared_in(name, files_of(owner))
+            self._attributes[id(owner), name] = "." + name if is_written else _ANY_ATTRIBUTE
+        return self._attributes[id(owner), name]
 
     def _key(self, key: object) -> str:
-        if type(key) is str and len(key) <= _LONGEST_KEY and key in self._words:
+        if type(key) is str and len(key) <= _LONGEST_KEY and vocabulary.is_word(key):
             return f'["{key}"]'
         return ANY_ITEM

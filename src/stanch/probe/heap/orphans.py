@@ -7,6 +7,7 @@ import sys
 from types import FunctionType
 
 from stanch.probe.heap import kinds
+from stanch.probe.heap.names import vocabulary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ def _name_cycle(forest: Forest, cycle: list[object]) -> str:
 
 def _name_member(forest: Forest, member: object) -> str:
     if type(member) is FunctionType:
-        return member.__qualname__.replace(".<locals>", "") + "()"
+        return vocabulary.code_name(member.__code__, member.__qualname__).replace(".<locals>", "") + "()"
     if kinds.is_class(member):
         return "class " + kinds.class_name(member)  # type: ignore[arg-type]
     return forest.kinds.of(member).name

@@ -9,6 +9,7 @@ from types import CoroutineType, ModuleType
 from stanch.model import paths
 from stanch.probe import frames
 from stanch.probe.heap import kinds
+from stanch.probe.heap.names import namespace_of_module, vocabulary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 _HEAD_START_LEVELS = 4  # A path of the user's wins over a library's that is up to this much shorter.
 _OPTIMIZED = 0x1
 _frames_read: dict[int, FrameType] = {}
-_namespace_of = vars(ModuleType)["__dict__"].__get__
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
@@ -36,6 +36,7 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
 
 def forget_locals() -> None:
     """Before 3.13 a frame keeps the dict that was read, and so would keep a local alive after its deletion."""
+    vocabulary.forget()
     while _frames_read:
         frame = _frames_read.popitem()[1]
         code, view = frame.f_code, frame.f_locals
@@ -46,8 +47,9 @@ def forget_locals() -> None:
 
 
 def walk_from_roots(forest: Forest, tracked: list[object]) -> None:
+    vocabulary.learn_loaded(tracked)
     stacks = [frames.chain(frame)[::-1] for frame in frames.of_threads().values()]
-    forest.seen.update([id(frame) for stack in stacks for frame in stack], [id(sys.modules)])
+    forest.seen.update([id(frame) for stack in stacks for frame in stack], [id(sys.modules), id(vocabulary)])
     modules = list(_module_roots(forest))
     users, libraries = ([frame for frame in _by_depth(stacks) if _is_library(frame) == side] for side in (False, True))
 
@@ -98,7 +100,7 @@ def _by_depth(stacks: list[list[FrameType]]) -> list[FrameType]:
 def _frame_root(frame: FrameType) -> Root:
     code = frame.f_code
     kind = "library frame" if _is_library(frame) else "frame"
-    return kind, getattr(code, "co_qualname", code.co_name) + "()", locals_of(frame)
+    return kind, vocabulary.code_name(code) + "()", locals_of(frame)
 
 
 def _module_roots(forest: Forest) -> Iterator[Root]:
@@ -106,16 +108,17 @@ def _module_roots(forest: Forest) -> Iterator[Root]:
     for name, module in list(sys.modules.items()):
         if id(module) in forest.seen or not forest.kinds.of(module).extends(ModuleType):
             continue
-        namespace = _namespace_of(module)
+        namespace = namespace_of_module(module)
         forest.seen.update((id(module), id(namespace)))
         file = namespace.get("__file__")
         is_users = name == "__main__" or (type(file) is str and not paths.is_library(file))
         kind = "module" if is_users else "library"
-        yield kind, name, namespace
+        label = vocabulary.module_name(name)
+        yield kind, label, namespace
         for key in ("__loader__", "__spec__") if is_users else ():  # An import hook leads to a whole framework.
             if id(namespace.get(key)) not in forest.seen:
                 forest.seen.add(id(namespace.get(key)))
-                yield "library", f"{name}.{key}", namespace.get(key)
+                yield "library", f"{label}.{key}", namespace.get(key)
         for value in namespace.values():
             if kinds.is_class(value) and id(value) not in forest.seen and kinds.module_name(value) == name:
                 forest.seen.add(id(value))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 
+from stanch.probe.heap.names import vocabulary
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -21,6 +23,7 @@ def count_threads(forest: Forest) -> dict[str, int]:
             target = target.__func__
         name = kind.name
         if forest.kinds.of(target).name == "function":
-            name += f" running {target.__module__}.{target.__qualname__}"
+            function = vocabulary.code_name(target.__code__, target.__qualname__)
+            name += f" running {vocabulary.module_name(target.__module__)}.{function}"
         counts[name] = counts.get(name, 0) + 1
     return counts

@@ -1,11 +1,8 @@
 """One offline page, and the part of it that a notebook shows."""
 
 import re
-import sys
-import tokenize
 from collections.abc import Sequence
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import jinja2
@@ -15,11 +12,9 @@ from stanch.model.charts import ProcessCharts
 from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.model.records import Trial
 from stanch.reports import words
+from stanch.reports.html.source import source_line
 
 _FOLDER = Path(__file__).parent
-_FRAME = re.compile(r"(?:→ )?([\w./-]+\.py):(\d{1,7}) ")
-_LITERAL_OR_COMMENT = re.compile(r"""(["']).*(["'])|["'].*|\s*#.*""")
-_LONGEST_SOURCE_LINE = 160
 
 
 def page(diagnosis: Diagnosis, processes: Sequence[ProcessCharts], trials: Sequence[Trial]) -> str:
@@ -33,23 +28,6 @@ def page(diagnosis: Diagnosis, processes: Sequence[ProcessCharts], trials: Seque
 
 def fragment(diagnosis: Diagnosis) -> str:
     return _environment().get_template("answer.html").render(d=diagnosis)
-
-
-def _source_line(frame: str) -> str | None:
-    """Read a frame's line from the files here, without its strings and comments, which may hold secrets."""
-    match = _FRAME.match(frame)
-    if not match or match[1].startswith("/") or ".." in match[1] or not int(match[2]):
-        return None
-    for folder in (".", *sys.path):
-        try:
-            with tokenize.open(Path(folder, match[1])) as source:
-                line = next(islice(source, int(match[2]) - 1, None), "")
-        except (OSError, SyntaxError, ValueError):
-            continue
-        return _LITERAL_OR_COMMENT.sub(lambda m: "" if m[0].lstrip()[0] == "#" else '"…"', line.strip())[
-            :_LONGEST_SOURCE_LINE
-        ]
-    return None
 
 
 @cache
@@ -66,7 +44,7 @@ def _environment() -> jinja2.Environment:
         "words": words,
         "alarms": ALARMS,
         "version": stanch.__version__,
-        "source_line": _source_line,
+        "source_line": source_line,
         "holder_steps": re.compile(r"(?= → |\[|\.(?=\w))").split,
         "asset": lambda name: (_FOLDER / name).read_text(encoding="utf-8"),
     }

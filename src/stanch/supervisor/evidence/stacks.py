@@ -1,22 +1,42 @@
 """Turn the frames that the probe and memray give into those of a recording."""
 
+import os
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
+from typing import Literal
 
-from stanch.model import meters, paths
+from stanch.model import meters, paths, sources
 from stanch.model.records import Frame
 
 RawFrame = tuple[str, int, str]
 
 _MOST_FRAMES = 60
+_SOURCES_REMEMBERED = 16  # A stack's new frames come from a few files at a time.
 _STACKS_REMEMBERED = 64  # A loop is seen at the same few places again and again.
 
 
 @lru_cache(maxsize=4096)
 def python_frame(raw: RawFrame, working_folder: str) -> Frame:
+    """The file and the function of generated code may be named after the program's data."""
     file, line, function = raw
-    return Frame(paths.shorten(file, working_folder), line, function, "library" if paths.is_library(file) else "user")
+    owner: Literal["library", "user"] = "library" if paths.is_library(file) else "user"
+    if not sources.is_installed(file) and not sources.is_typed_in(file):
+        source = _source(os.path.join(working_folder, file))
+        if source is None and file != "<string>":
+            file = sources.GENERATED
+        if not sources.mentions(source or b"", function):
+            function = sources.GENERATED
+    return Frame(paths.shorten(file, working_folder), line, function, owner)
+
+
+@lru_cache(maxsize=_SOURCES_REMEMBERED)
+def _source(file: str) -> bytes | None:
+    try:
+        return Path(file).read_bytes() if Path(file).is_file() else None
+    except (OSError, ValueError):
+        return None
 
 
 @lru_cache(maxsize=_STACKS_REMEMBERED)
