@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import stanch
+from stanch.cli.statuses import ERROR, kinds
 from stanch.model.errors import StanchError
 from stanch.model.sizes import parse_size
 
-ERROR_STATUS = 2
 _YOUNG_OBJECTS = 50_000  # Imports and snapshots make many objects and few cycles.
 
 
@@ -23,7 +23,7 @@ def main(arguments: list[str] | None = None) -> int:
         from stanch.reports.words import printable
 
         print(f"stanch: {printable(str(error))}", file=sys.stderr)
-        return ERROR_STATUS
+        return ERROR
     gc.freeze()  # Or the interpreter would spend longer on its exit than a short run took.
     return status
 
@@ -70,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         "--max-seconds", type=_seconds, default=45.0, metavar="N", help="for a trial, and for one step (45)"
     )
     check.add_argument("--max-memory", type=_size, default="2GB", metavar="SIZE", help="a trial's growth (2GB)")
+    check.add_argument("--python", type=Path, metavar="PATH", help="run the trials on another environment's Python")
     check.add_argument("workload", type=Path, metavar="WORKLOAD.py", help="defines step(state, x)")
 
     attach = command("attach", "watch a process that is already running, with its children")
@@ -77,11 +78,22 @@ def _parser() -> argparse.ArgumentParser:
         "--duration", type=_seconds, metavar="SECONDS", help="default: until Ctrl-C, or up to 30 in a script"
     )
     attach.add_argument(
-        "--inject", action="store_true", help="load the probe into it, to name the holder (Python 3.14+)"
+        "--inject", action="store_true", help="load the probe into it, to name the holder (CPython 3.10+)"
     )
     attach.add_argument("--trace", action="store_true", help="find allocation sites too, slowing it for about a second")
     attach.add_argument("pid", type=int, metavar="PID")
 
     report = command("report", "diagnose recordings again", records=False)
+    report.add_argument("--explain", action="store_true", help="say why the verdict is what it is")
     report.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")
+
+    for subparser in (run, attach, report):
+        subparser.add_argument(
+            "--fail-on",
+            type=kinds,
+            action="extend",
+            default=[],
+            metavar="KIND[,KIND]",
+            help="exit 1 on such a verdict, as in leak,backlog",
+        )
     return parser

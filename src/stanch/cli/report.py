@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stanch.analysis.trials.experiments import diagnose
 from stanch.cli.outputs import Outputs
+from stanch.cli.statuses import exit_status
 from stanch.model.errors import StanchError
 from stanch.model.records import Recording
 from stanch.recording.reader import read
@@ -15,8 +16,9 @@ from stanch.recording.reader import read
 def main(options: argparse.Namespace) -> int:
     outputs = Outputs(options)
     recording = _combine({path: read(path) for path in options.recordings})
-    outputs.deliver(diagnose(recording), recording, sys.stdout)
-    return 0
+    diagnosis = diagnose(recording)
+    outputs.deliver(diagnosis, recording, sys.stdout)
+    return exit_status(diagnosis, options.fail_on)
 
 
 def _combine(recordings: dict[Path, Recording]) -> Recording:

@@ -10,6 +10,7 @@ import threading
 from dataclasses import replace
 
 from stanch.cli.outputs import Outputs
+from stanch.cli.statuses import exit_status
 from stanch.integrations.announcer import announce_leak
 from stanch.model.errors import StanchError
 from stanch.model.records import Run
@@ -62,7 +63,7 @@ def main(options: argparse.Namespace) -> int:
         note = f"Steps: no call of {options.step} was seen. It must be a Python function, and not an async generator."
         diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, note))
     outputs.deliver(diagnosis, writer.recording(), sys.stderr)
-    return signals.exit_like(status)
+    return signals.exit_like(status) or exit_status(diagnosis, options.fail_on)
 
 
 def _say_why_waiting() -> None:
