@@ -66,3 +66,54 @@ def test_a_file_that_is_no_recording(lab):
     refused(lab.report(), "No such file")
     lab.write("some text " * 100, "recording.db")
     refused(lab.report(), "not a stanch recording")
+
+
+def with_a_bug(lab, place, *words):
+    """Run stanch with the function at MODULE:NAME broken."""
+    source = """
+        import pkgutil, sys
+        from stanch.cli.main import main
+        owner, _, name = sys.argv[1].replace(":", ".").rpartition(".")
+        setattr(pkgutil.resolve_name(owner), name, lambda *args, **kwargs: 1 / 0)
+        sys.exit(main(sys.argv[2:]))
+    """
+    return lab.alone(source, place, *words)
+
+
+@pytest.mark.parametrize(
+    ("place", "status"),
+    [
+        ("stanch.supervisor.tree:Supervisor.__init__", 0),
+        ("stanch.supervisor.tree:Supervisor.start", 0),
+        ("stanch.supervisor.tree:Supervisor.note_exit", 0),
+        ("stanch.analysis.verdict:diagnose", 0),
+        ("stanch.reports.terminal:show", 7),
+    ],
+)
+def test_a_bug_in_stanch_leaves_the_program_its_status(lab, place, status):
+    result = with_a_bug(lab, place, "run", lab.write(f"print('ran'); raise SystemExit({status})", "fine.py"))
+    assert (result.status, result.stdout) == (status, "ran\n")
+    assert "stanch failed with ZeroDivisionError" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_bug_in_stanch_is_neither_a_leak_nor_a_gate_passed(lab):
+    gated = "run", "--fail-on", "leak", "--output", "recording.db", lab.write("pass", "fine.py")
+    assert with_a_bug(lab, "stanch.analysis.verdict:diagnose", *gated).status == 2
+    refused(with_a_bug(lab, "stanch.cli.report:read", "report", "recording.db"), "this is a bug")
+
+
+def test_a_report_that_nobody_reads_leaves_the_status(lab):
+    process = lab.start([*STANCH, "run", lab.write("import sys; sys.stdin.read()")])
+    process.stderr.close()
+    process.stdin.close()
+    assert process.wait(60) == 0
+
+
+def test_fail_on(lab):
+    lab.write("import sys; sys.exit(int(sys.argv[1]))")
+    assert lab.finish(lab.start([*STANCH, "run", "--fail-on", "inconclusive", "program.py", "5"])).status == 5
+    assert lab.stanch("run", "--fail-on", "leak,inconclusive", "program.py", "0").status == 1
+    assert lab.stanch("report", "--fail-on", "inconclusive", "recording.db").status == 1
+    assert lab.stanch("report", "--fail-on", "leak", "recording.db").status == 0
+    assert "'leaks' is no verdict" in lab.stanch("report", "--fail-on", "leaks", "recording.db").stderr

@@ -3,10 +3,11 @@
 import argparse
 import gc
 import importlib
-import sys
+import threading
 from pathlib import Path
 
 import stanch
+from stanch.cli import failures
 from stanch.cli.statuses import ERROR, kinds
 from stanch.model.errors import StanchError
 from stanch.model.sizes import parse_size
@@ -17,15 +18,21 @@ _YOUNG_OBJECTS = 50_000  # Imports and snapshots make many objects and few cycle
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     gc.set_threshold(_YOUNG_OBJECTS)
+    threading.excepthook = _own_up_for_thread
+    status = ERROR
     try:
-        status: int = importlib.import_module(f"stanch.cli.{options.command}").main(options)
+        status = importlib.import_module(f"stanch.cli.{options.command}").main(options)
     except StanchError as error:
-        from stanch.reports.words import printable
-
-        print(f"stanch: {printable(str(error))}", file=sys.stderr)
-        return ERROR
+        failures.say(str(error))
+    except (Exception, SystemExit) as error:  # Python's own status for these is the 1 that means a leak.
+        failures.own_up(error, "There is no answer.")
+    failures.drop_unwritable_output()
     gc.freeze()  # Or the interpreter would spend longer on its exit than a short run took.
     return status
+
+
+def _own_up_for_thread(failure: threading.ExceptHookArgs) -> None:
+    failures.own_up(failure.exc_value or failure.exc_type(), "Some measurements may be missing.")
 
 
 def _seconds(text: str) -> float:

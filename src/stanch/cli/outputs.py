@@ -6,10 +6,11 @@ import itertools
 import os
 import re
 import shlex
-import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
+from stanch.cli import failures
 from stanch.model.diagnosis import Diagnosis
 from stanch.model.errors import StanchError
 from stanch.model.records import Recording, Run
@@ -21,7 +22,7 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 
 class Outputs:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._reports: dict[str, Path] = {name: path for name in FORMATS if (path := getattr(options, name))}
+        self._reports: dict[str, Path] = {name: path for name in FORMATS if (path := vars(options).get(name))}
         self._recording: Path | None = getattr(options, "output", None)
         self._writer: Writer | None = None
         paths = [path.resolve() for path in (*self._reports.values(), self._recording) if path]
@@ -46,13 +47,19 @@ class Outputs:
             footer = f"The recording {self._recording} is incomplete: {self._writer.failure}"
         elif self._writer:
             footer = f"To see this again: stanch report {shlex.quote(str(self._recording))}"
+        self.write(lambda name: _render(name, diagnosis, recording), lambda: terminal.show(diagnosis, stream, footer))
+
+    def write(self, render: Callable[[str], str], show: Callable[[], None]) -> None:
+        """Write each file in its format, and show the answer. One that fails does not cost the others."""
         for name, path in self._reports.items():
-            try:
-                path.write_text(_render(name, diagnosis, recording), encoding="utf-8", errors="backslashreplace")
-            except OSError as error:
-                print(f"stanch: cannot write {path}: {error.strerror}", file=sys.stderr)
-        with contextlib.suppress(OSError):  # The terminal has gone, and the recording remains.
-            terminal.show(diagnosis, stream, footer)
+            with failures.survived(f"{path} was not written."):
+                text = render(name)
+                try:
+                    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+                except OSError as error:
+                    failures.say(f"cannot write {path}: {error.strerror}")
+        with contextlib.suppress(OSError, SystemExit):  # The terminal has gone. On a broken pipe, rich exits with 1.
+            show()
 
 
 def _render(name: str, diagnosis: Diagnosis, recording: Recording) -> str:
