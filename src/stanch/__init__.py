@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stanch.containment.errors import OverloadedError as OverloadedError
     from stanch.containment.errors import WorkerError as WorkerError
     from stanch.containment.proxy import contain as contain
+    from stanch.integrations.checks import LeakError as LeakError
     from stanch.integrations.checks import assert_no_leak as assert_no_leak
     from stanch.integrations.checks import check as check
     from stanch.integrations.ipython import load_ipython_extension as load_ipython_extension
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "containment.errors": ("BudgetError", "OverloadedError", "WorkerError"),
     "containment.proxy": ("contain",),
-    "integrations.checks": ("assert_no_leak", "check"),
+    "integrations.checks": ("LeakError", "assert_no_leak", "check"),
     "integrations.ipython": ("load_ipython_extension",),
     "integrations.middleware": ("ASGIMiddleware", "WSGIMiddleware"),
     "integrations.prometheus": ("export_metrics",),

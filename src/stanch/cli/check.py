@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from stanch.cli.outputs import Outputs
+from stanch.model.debug import describe_failure
 from stanch.model.diagnosis import ALARMS
 from stanch.model.errors import StanchError
 from stanch.model.records import Run
@@ -21,9 +22,18 @@ _STATUSES = dict.fromkeys(ALARMS, 1) | {"inconclusive": 3}
 
 
 def main(options: argparse.Namespace) -> int:
+    try:
+        return _check(options)
+    except StanchError:
+        raise
+    except Exception as error:  # Left to Python, it would give the status that means "leak".
+        raise StanchError(f"{describe_failure(error)}. This is a bug in stanch, and no verdict.") from error
+
+
+def _check(options: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="stanch-") as folder:
-        subject = workload.from_file(options.workload, options.inputs, Path(folder))
+        subject = workload.from_file(options.workload, options.inputs, Path(folder), options.python)
         inputs = ["--inputs", options.inputs.name] if options.inputs else []
         outputs = Outputs(options)
         writer = outputs.start_recording(Run(subject.name, shlex.join(["stanch", "check", *inputs, subject.name])))

@@ -20,6 +20,14 @@ from stanch.trials.session import Caps
 Inputs = Iterable[Any] | Callable[[], Iterable[Any]] | None
 
 
+class LeakError(AssertionError):
+    """A step leaks, or that could not be ruled out. `diagnosis` says which, and what holds the memory."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        super().__init__(diagnosis)
+        self.diagnosis = diagnosis
+
+
 def check(
     step: Callable[[Any], Any],
     inputs: Inputs = None,
@@ -43,11 +51,11 @@ def assert_no_leak(
     max_seconds: float = Caps.trial_seconds,
     max_memory: str | int = Caps.growth_bytes,
 ) -> Diagnosis:
-    """Raise `AssertionError`, with the diagnosis, if `step(x)` leaks or if that cannot be ruled out."""
+    """Raise `LeakError`, an `AssertionError`, if `step(x)` leaks or if that cannot be ruled out."""
     __tracebackhide__ = True
     diagnosis = _run(plan.quick_check, step, inputs, Caps(max_seconds, parse_size(max_memory)), None, None)
     if diagnosis.verdict in (*ALARMS, "inconclusive"):
-        raise AssertionError(str(diagnosis))
+        raise LeakError(diagnosis)
     return diagnosis
 
 

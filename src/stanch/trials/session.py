@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from stanch.analysis.meters.curves import LEAST_DESCRIPTORS, LEAST_THREADS
-from stanch.model import interpreter, meters, wire
+from stanch.model import meters, wire
 from stanch.model.records import Ending, Frame, History, Sample
 from stanch.recording.writer import Writer
 from stanch.supervisor.evidence import stacks
@@ -60,10 +60,10 @@ class Session:
         self._workload, self._writer, self._caps = workload, writer, caps
         self.supervisor = Supervisor(writer, depth, trial=index)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
-        python, launcher = interpreter.command_and_environment()
+        python = workload.python
         self._process = subprocess.Popen(
-            [python, "-m", "stanch.trials.runner"],
-            env={"PYTHONHASHSEED": "0", **self.supervisor.environment(), **launcher, **settings},
+            [python.command, "-m", "stanch.trials.runner"],
+            env={"PYTHONHASHSEED": "0", **self.supervisor.environment(), **python.environment, **settings},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,

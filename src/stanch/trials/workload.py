@@ -5,7 +5,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import cloudpickle
 from stanch.model import paths, pickling
 from stanch.model.errors import StanchError
 from stanch.supervisor.launch.target import check_syntax
+from stanch.trials import pythons
 
 _MOST_SPOOL_BYTES = 1 << 30
 _FILLING_SECONDS = 0.05
@@ -69,17 +70,23 @@ class Workload:
     is_pickled: bool
     import_path: list[str]
     spool: Spool | None
+    python: pythons.Python = field(default_factory=pythons.own)
 
 
-def from_file(path: Path, inputs_file: Path | None, folder: Path) -> Workload:
-    check_syntax(path)
+def from_file(path: Path, inputs_file: Path | None, folder: Path, python: Path | None = None) -> Workload:
+    """With `python`, the trials run on that interpreter and with its packages, in place of stanch's own."""
+    runner = pythons.at(python) if python else pythons.own()
+    if python is None:
+        check_syntax(path)
+    elif not path.is_file():  # Its syntax may be newer than this Python's, so the trial is left to check that.
+        raise StanchError(f"cannot read {path}: no such file")
     spool = None
     if inputs_file:
         if not sum(1 for _ in read_inputs(inputs_file)):
             raise StanchError(f"{inputs_file} has no inputs")
         spool = Spool(read_inputs(inputs_file), folder / "inputs")
     # As `python WORKLOAD.py` would have it.
-    return Workload(path.name, path.resolve(), False, [str(path.resolve().parent), *sys.path[1:]], spool)
+    return Workload(path.name, path.resolve(), False, [str(path.resolve().parent), *runner.import_path], spool, runner)
 
 
 def from_function(step: Callable[[Any], Any], spool: Spool, folder: Path) -> Workload:
