@@ -5,15 +5,22 @@ import textwrap
 from dataclasses import dataclass
 
 from stanch.knowledge._facts import Fix
+from stanch.model.awaiting import Style
 from stanch.trials.workload import Workload
 
 _LONGEST_PERIOD = 1000
+_CALLS: dict[Style, tuple[str, str, str]] = {
+    "plain": ("", "result = _step({})", "return result"),
+    "coroutine": ("async ", "result = await _step({})", "return result"),
+    "generator": ("", "result = yield from _step({})", "return result"),
+    "async generator": ("async ", "async for item in _step({}):\n    yield item", ""),
+}
 
 
 @dataclass(frozen=True)
 class Signature:
     workload: Workload
-    is_async: bool
+    style: Style
     trial_steps: int
 
 
@@ -23,6 +30,7 @@ class Change:
     text: str
     code: str
     settings: dict[str, str]
+    period_steps: int = 1
 
 
 def write(fix: Fix, match: re.Match[str], signature: Signature) -> Change | None:
@@ -46,18 +54,18 @@ def write(fix: Fix, match: re.Match[str], signature: Signature) -> Change | None
         body = [filled(part, target) for part in (fix.before, fix.within, fix.after)]
         parts.append(_wrapper(*body, period=period, signature=signature))
     code = "\n".join(textwrap.dedent(part).strip() for part in parts if part) + "\n"
-    return Change(filled(fix.summary, named), code, code, {})
+    return Change(filled(fix.summary, named), code, code, {}, period)
 
 
 def _wrapper(before: str, within: str, after: str, *, period: int, signature: Signature) -> str:
     parameters = "x" if signature.workload.is_pickled else "state, x"
-    keyword, wait = ("async ", "await ") if signature.is_async else ("", "")
-    call = f"result = {wait}_step({parameters})"
+    keyword, call, end = _CALLS[signature.style]
+    call = call.format(parameters)
     head = ["_step = step"]
     if period > 1:
         head = ["import itertools", "_step, _count = step, itertools.count(1)"]
         after = f"if next(_count) % {period} == 0:\n" + textwrap.indent(after, "    ")
-    body = [before, f"with {within}:\n    {call}" if within else call, after, "return result"]
+    body = [before, f"with {within}:\n{textwrap.indent(call, '    ')}" if within else call, after, end]
     return "\n".join(
         [*head, f"{keyword}def step({parameters}):", textwrap.indent("\n".join(filter(None, body)), "    ")]
     )

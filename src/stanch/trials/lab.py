@@ -1,10 +1,12 @@
 """Run one trial from start to end, and record how it went."""
 
 import contextlib
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from stanch.analysis.trials import experiments
@@ -35,7 +37,8 @@ class Lab:
         self.workload, self.writer, self.caps, self.tell = workload, writer, caps, tell
         self.facts: dict[str, Any] = {}
         """What the runner has said of the workload."""
-        self.results: list[list[int | None]] = []
+        self.results: dict[int, bytes] = {}
+        """The log of results of each trial that remedies are compared by, under its index."""
         self.output = ""
         self._started = time.monotonic()
 
@@ -64,8 +67,12 @@ class Lab:
         self._record(index, trial)
         session = Session(self.workload, self.writer, index, depth, self.caps, settings or {})
         releases: list[Release] = []
+        folder = tempfile.TemporaryDirectory(prefix="stanch-")
+        log = Path(folder.name, "results")
         try:
             self._set_up(session, trial.condition, code)
+            if trial.condition in ("reference", "remedy"):
+                session.order("log_results", str(log))
             trial = replace(trial, ending=drive(session, title))
             session.watcher.investigator.windows.close()
             session.supervisor.stop_children()
@@ -82,12 +89,15 @@ class Lab:
         finally:
             self.output = session.output()
             status = session.close()
+            with folder:
+                self.results[index] = log.read_bytes() if log.exists() else b""
         progress = session.progress
-        self.results.append(progress.get("results", []))
+        self.facts.setdefault("style", progress.get("style", "plain"))
         trial = replace(
             trial,
             steps=session.steps,
             failures=progress["failures"],
+            error=trial.error or progress.get("last_error"),
             exit_status=status if trial.ending == "crashed" else None,
             inputs_ran_out_at=progress.get("ran_out_at"),
             distinct_inputs=progress.get("distinct_inputs", 0),
@@ -101,16 +111,15 @@ class Lab:
         """Tell whether a trial of the usual length would end within this share of the time for all."""
         seconds = time.monotonic() - self._started
         return (
-            seconds * (1 + 1 / len(self.results)) <= share * _TRIALS_WORTH_OF_TIME * self.caps.trial_seconds
+            seconds * (1 + 1 / len(self.writer.run.trials)) <= share * _TRIALS_WORTH_OF_TIME * self.caps.trial_seconds
             or seconds < _LEAST_SECONDS
         )
 
     def skip(self, summary: str) -> None:
         self._amend_run(untried=(*self.writer.run.untried, summary))
 
-    def amend_last(self, **changes: Any) -> None:
-        trials = self.writer.run.trials
-        self._record(len(trials) - 1, replace(trials[-1], **changes))
+    def amend(self, index: int, **changes: Any) -> None:
+        self._record(index, replace(self.writer.run.trials[index], **changes))
 
     def _set_up(self, session: Session, condition: Condition, code: str) -> None:
         workload = self.workload
@@ -121,7 +130,8 @@ class Lab:
         self.facts |= session.order("set_up", condition)
 
     def _record(self, index: int, trial: Trial) -> None:
-        self._amend_run(trials=(*self.writer.run.trials[:index], trial))
+        trials = self.writer.run.trials
+        self._amend_run(trials=(*trials[:index], trial, *trials[index + 1 :]))
 
     def _amend_run(self, **changes: Any) -> None:
         self.writer.set_run(replace(self.writer.run, **changes))

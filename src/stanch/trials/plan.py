@@ -1,5 +1,6 @@
 """Choose each trial from what the earlier ones showed."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 
@@ -14,7 +15,7 @@ from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Progress
 from stanch.model.errors import StanchError
 from stanch.model.records import Condition, Ending, Recording, Trial
 from stanch.supervisor.evidence.investigator import Depth
-from stanch.trials import changes, routines
+from stanch.trials import changes, results, routines
 from stanch.trials.lab import Lab
 from stanch.trials.routines import Patience
 from stanch.trials.session import Session
@@ -122,7 +123,10 @@ def _suspect(session: Session) -> str | None:
 
 
 def _try_other_conditions(lab: Lab) -> None:
-    applies: dict[Condition, bool] = {"new-threads": not lab.facts["is_async"], "reloads": lab.facts["has_state"]}
+    applies: dict[Condition, bool] = {
+        "new-threads": lab.facts["style"] in ("plain", "generator"),
+        "reloads": lab.facts["has_state"],
+    }
     for condition in filter(applies.get, applies):
         if not lab.has_time_for_another(1.0):
             lab.skip(condition)
@@ -176,7 +180,7 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
     def drive(session: Session, _title: str) -> Ending:
         return routines.for_steps(session, reference.steps, seconds)
 
-    signature = changes.Signature(lab.workload, lab.facts["is_async"], reference.steps)
+    signature = changes.Signature(lab.workload, lab.facts["style"], reference.steps)
     evidence = _evidence(lab, diagnosis.findings)
     for fix, match in knowledge.fixes_for(evidence)[:_MOST_REMEDIES]:
         change = changes.write(fix, match, signature)
@@ -186,7 +190,7 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
         elif change:
             trial = Trial("remedy", summary=change.summary, change=change.text, is_for_free_heap=fix.is_for_free_heap)
             lab.run(trial, drive, _SHALLOW, change.settings, change.code)
-            lab.amend_last(results_changed=_results_changed(lab.results[0], lab.results[1], lab.results[-1]))
+            _compare_results(lab, change, drive)
 
 
 def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
@@ -203,7 +207,18 @@ def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
     return "\n".join(lines)
 
 
-def _results_changed(first: list[int | None], second: list[int | None], treated: list[int | None]) -> bool | None:
-    """Compare only the results that could be read, and that two untreated trials agree on."""
-    pairs = [(a, c) for a, b, c in zip(first, second, treated, strict=False) if a is not None and a == b]
-    return any(a != c for a, c in pairs) if pairs else None
+def _compare_results(lab: Lab, change: changes.Change, drive: Callable[[Session, str], Ending]) -> None:
+    """Judge the last trial's results, if it stopped the growth."""
+    if not any(remedy.cured and remedy.change == change.text for remedy in lab.diagnosis.remedies):
+        return
+
+    def untreated() -> list[bytes]:
+        return [lab.results[i] for i, trial in enumerate(lab.writer.run.trials) if trial.condition == "reference"]
+
+    index = len(lab.writer.run.trials) - 1
+    if len(untreated()) == 1 and results.differences(untreated()[0], lab.results[index]):
+        lab.amend(index, results_changed=True)  # In case the next trial is interrupted.
+        lab.run(Trial("reference"), drive, _SHALLOW)
+    reference, control = [*untreated(), b""][:2]
+    comparison = results.compare(reference, lab.results[index], control, change.period_steps)
+    lab.amend(index, results_changed=comparison.has_changed, uncompared=comparison.uncompared)

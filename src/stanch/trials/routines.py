@@ -10,6 +10,7 @@ from stanch.analysis.findings.case import Case, can_judge
 from stanch.analysis.meters.curves import LEAST_THREADS
 from stanch.analysis.meters.totals import Total
 from stanch.analysis.trials.experiments import is_material
+from stanch.analysis.trials.recorded import mostly_raised
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS
@@ -58,17 +59,23 @@ def until_settled(session: Session, patience: Patience, on_look: Callable[[Sessi
         session.advance()
         if session.progress["failures"] == session.steps >= _ALL_FAIL_STEPS:
             raise EndedError("failed", "every step")
-        if session.progress["failures_in_a_row"] >= _EXHAUSTED_STEPS and session.has_piled_up:
+        if _is_breaking_down(session) and session.has_piled_up:
             return "exhausted"  # What follows would pass for a plateau.
         if session.is_near_cap:
             return "memory"
         if session.seconds >= patience.most_seconds:
-            return "time"
+            return "exhausted" if _is_breaking_down(session) else "time"
         if session.seconds >= look_at:
             on_look(session)
-            if _is_settled(session, patience):
+            # A run of failures is followed until it ends, or is most of the trial.
+            is_open = _is_breaking_down(session) and not mostly_raised(session.progress["failures"], session.steps)
+            if not is_open and _is_settled(session, patience):
                 return "enough"
             look_at = session.seconds * 1.05 + _LOOK_SECONDS
+
+
+def _is_breaking_down(session: Session) -> bool:
+    return bool(session.progress["failures_in_a_row"] >= _EXHAUSTED_STEPS)
 
 
 def _is_settled(session: Session, patience: Patience) -> bool:
@@ -119,8 +126,8 @@ def until_level(session: Session, most_seconds: float, on_look: Callable[[Sessio
             if can_judge(history := session.history()) and session.seconds >= _REPEAT_SECONDS:
                 shapes = {curve.shape for curve in Case(history).curves.all}
                 if "saturated" in shapes and shapes <= {"saturated", "flat", "unknown"}:
-                    return "enough"
-    return "time"
+                    return "exhausted" if _is_breaking_down(session) else "enough"
+    return "exhausted" if _is_breaking_down(session) else "time"
 
 
 def for_a_while(session: Session, total: Total, most_steps: int, fewest_steps: int) -> Ending:

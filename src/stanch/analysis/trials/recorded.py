@@ -79,6 +79,11 @@ class Trials:
         return (total, growth) if growth > least else None
 
 
+def mostly_raised(failures: int, steps: int) -> bool:
+    """Such a trial has measured the way to an error, and can say nothing good of the step."""
+    return failures > steps - failures
+
+
 def _is_mostly_resident(samples: list[Sample]) -> bool:
     live, resident = (total.gain(samples) or 0.0 for total in (Total.LIVE, Total.RESIDENT))
     return resident >= max(LEAST_RESIDENT_BYTES, _RESIDENT_DOMINATES * live)
@@ -98,13 +103,16 @@ def _with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:
     if trial.failures:
         notes.append(f"The ends of {trial.failures:,} of {trial.steps:,} steps, which raised an exception.")
     where = f" at {trial.stuck_at.file}:{trial.stuck_at.line} {trial.stuck_at.function}" if trial.stuck_at else ""
+    error = trial.error or "an exception"
     advice = {
         "hung": f"Step {trial.steps + 1:,} hung{where}. If it is only slow, raise --max-seconds.",
         "crashed": f"The process ended with status {trial.exit_status} in step {trial.steps + 1:,}.",
-        "failed": f"The inputs raised {trial.error} after {trial.steps:,} steps.",
-        "exhausted": f"After {trial.steps - trial.failures:,} steps, all raised. Threads or descriptors had piled up.",
+        "failed": f"The step or its inputs raised {trial.error} after {trial.steps:,} steps.",
+        "exhausted": f"After {trial.steps - trial.failures:,} steps had finished, the rest raised {error}.",
         "memory": f"The trial reached its memory cap after {trial.steps:,} steps. --max-memory raises it.",
     }.get(trial.ending or "")
+    if not advice and mostly_raised(trial.failures, trial.steps) and diagnosis.verdict not in ALARMS:
+        advice = f"{trial.failures:,} of {trial.steps:,} steps raised {error}. If that is meant, catch it in the step."
     is_explained = trial.ending == "memory" and any(finding.bytes_per_second for finding in diagnosis.findings)
     is_cut_short = advice and diagnosis.verdict not in ALARMS and not is_explained
     return replace(

@@ -6,12 +6,19 @@ from stanch.analysis.meters.totals import Total
 from stanch.analysis.trials.recorded import Trials
 from stanch.model import meters
 from stanch.model.diagnosis import Remedy
-from stanch.model.records import Sample, Trial
+from stanch.model.records import Sample, Trial, Uncompared
 
 _CURED_SHARE = 0.2
 _FULL_TRIAL_SHARE = 0.03
 _LOADS_OF_ROOM = 4
 _MAPPED_FILES_BYTES = 150e6  # A budget also counts libraries' code, which the meters leave out. This much covers torch.
+_UNCOMPARED: dict[Uncompared | None, str] = {
+    None: "results not compared",
+    "none": "results not compared: the step returns nothing",
+    "unreadable": "results not fully compared: stanch cannot read their type",
+    "varying": "results not compared: they vary without it too",
+    "too few": "results not compared: too few steps ran after it acted",
+}
 
 
 def measure(trials: Trials) -> tuple[Remedy, ...]:
@@ -27,10 +34,11 @@ def measure(trials: Trials) -> tuple[Remedy, ...]:
             growth = trials.growth(total, samples)
             problem = _problem(trial, reference, growth)
             cured = problem is None and growth is not None and growth <= _CURED_SHARE * untreated
+            caveat = _caveat(trial) if cured else None
             per_step = _bytes_per_step(total, samples)
             speed = _speed(samples, trials.samples("reference"))
-            remedies.append(Remedy(trial.change, trial.summary, cured, per_step, speed, problem))
-    return tuple(sorted(remedies, key=lambda remedy: (not remedy.cured, -(remedy.speed or 0))))
+            remedies.append(Remedy(trial.change, trial.summary, cured, per_step, speed, problem, caveat))
+    return tuple(sorted(remedies, key=lambda remedy: (not remedy.cured, bool(remedy.caveat), -(remedy.speed or 0))))
 
 
 def unchanged_bytes_per_step(trials: Trials) -> float | None:
@@ -76,6 +84,10 @@ def _problem(trial: Trial, reference: Trial, growth: float | None) -> str | None
         if growth is None or trial.steps < _FULL_TRIAL_SHARE * reference.steps
         else None
     )
+
+
+def _caveat(trial: Trial) -> str | None:
+    return _UNCOMPARED[trial.uncompared] if trial.results_changed is None else None
 
 
 def _speed(treated: list[Sample], untreated: list[Sample]) -> float | None:

@@ -1,7 +1,6 @@
 """The orders that a trial's process takes. Each public method is one, and returns its answer."""
 
 import gc
-import inspect
 import sys
 import threading
 import time
@@ -9,26 +8,29 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from stanch.model.awaiting import Awaiter
+from stanch.model.awaiting import Awaiter, Style, style_of
 from stanch.trials.runner import loading, release
 from stanch.trials.runner.feed import NOT_YET, Feed
-from stanch.trials.runner.values import fingerprint, shape
+from stanch.trials.runner.result_log import ResultLog
+from stanch.trials.runner.values import Digest, shape
 
 Answer = dict[str, Any]
 
-_RESULTS_COMPARED = 24
 _PROTOCOL_ERRORS = (StopIteration, StopAsyncIteration, GeneratorExit)
 
 
 class Stepper:
     def __init__(self, roots: dict[str, Any]) -> None:
         self._roots = roots
-        self._finish = Awaiter().finish
+        self._awaiter = Awaiter()
+        self._style: Style = "plain"
         self._steps = self._failures = self._failures_in_a_row = 0
         self._step_seconds = 0.0
-        self._results: list[int | None] = []
+        self._log: ResultLog | None = None
+        self._digest = Digest()
+        self._error: str | None = None
         self._held_input: Any = NOT_YET
-        self._run: Callable[[Any], Any] = self._step
+        self._run: Callable[[Any], None] = self._step
 
     def load(self, path: str, is_pickled: bool, import_path: list[str], spool: str | None) -> Answer:
         self._workload = loading.load(path, is_pickled, import_path)
@@ -38,10 +40,14 @@ class Stepper:
             return {"error": "no step"}
         if is_pickled:
             self._roots["step"] = step
-        return {"is_async": inspect.iscoroutinefunction(step), "has_inputs": "inputs" in self._workload}
+        return {}
 
     def paste(self, code: str) -> Answer:
         exec(compile(code, "<remedy>", "exec"), self._workload)
+        return {}
+
+    def log_results(self, path: str) -> Answer:
+        self._log = ResultLog(path)
         return {}
 
     def set_up(self, condition: str) -> Answer:
@@ -107,6 +113,8 @@ class Stepper:
         return {}
 
     def _progress(self) -> Answer:
+        if self._log:
+            self._log.flush()
         if self._held_input is not NOT_YET:
             gc.collect(1)  # Or one input's young garbage would be charged to another.
         # The interpreter's method cache keeps up to 4,096 names alive, which looks like a small leak.
@@ -119,7 +127,8 @@ class Stepper:
             "failures": self._failures,
             "failures_in_a_row": self._failures_in_a_row,
             "step_seconds": self._step_seconds,
-            "results": self._results,
+            "style": self._style,
+            "last_error": self._error,
             "inputs_taken": self._feed.taken,
             "ran_out_at": self._feed.ran_out_at,
             "distinct_inputs": len(self._feed.fingerprints),
@@ -129,21 +138,32 @@ class Stepper:
     def _take_step(self, value: Any) -> None:
         start = time.perf_counter()
         try:
-            result = self._run(value)
+            self._run(value)
             self._failures_in_a_row = 0
         except Exception as error:
             if not self._failures:
                 traceback.print_exc()
             self._failures += 1
             self._failures_in_a_row += 1
-            result = type(error).__name__
+            self._error = type(error).__name__
+            self._note_result(self._error)
         self._step_seconds += time.perf_counter() - start
         self._steps += 1
-        if len(self._results) < _RESULTS_COMPARED:
-            self._results.append(fingerprint(result))
+        if self._log:
+            self._log.add(self._digest)
+            self._digest = Digest()
 
-    def _step(self, value: Any) -> Any:
-        return self._call("step", self._roots["state"], value) if self._takes_state else self._call("step", value)
+    def _note_result(self, value: Any) -> None:
+        if self._log:
+            start = time.perf_counter()
+            self._digest.add(value)
+            self._step_seconds -= time.perf_counter() - start
+
+    def _step(self, value: Any) -> None:
+        step = self._workload["step"]
+        result = step(self._roots["state"], value) if self._takes_state else step(value)
+        self._style = style_of(result)
+        self._awaiter.exhaust(result, self._note_result)
 
     def _step_in_thread(self, value: Any) -> None:
         failed = []
@@ -160,12 +180,12 @@ class Stepper:
         if failed:
             raise RuntimeError("the step fails in a thread")
 
-    def _reload_and_step(self, value: Any) -> Any:
+    def _reload_and_step(self, value: Any) -> None:
         self._call("teardown", self._roots.pop("state"))
         gc.collect()  # A model is usually a cycle. The question is what even a collection leaves.
         self._roots["state"] = self._call("setup")
-        return self._step(value)
+        self._step(value)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         function = self._workload.get(name)
-        return self._finish(function(*arguments)) if function else None
+        return self._awaiter.finish(function(*arguments)) if function else None
