@@ -11,13 +11,13 @@ from stanch.model.debug import describe_failure
 from stanch.model.ledger import Census
 
 
-def _answer(image_pid: int, live_pid: int, census_file: str | None) -> tuple[Any, str | None]:
+def _answer(image_pid: int, live_pid: int, live_smaps: str, census_file: str | None) -> tuple[Any, str | None]:
     try:
         census = None
         if census_file:
             with open(census_file, "rb") as file:
                 census = Census(*marshal.loads(file.read()))
-        weights, rows = accounts.take(image_pid, live_pid, census)
+        weights, rows = accounts.take(image_pid, live_pid, live_smaps, census)
     except PermissionError:
         return None, "no right to read the process's memory. That takes its own user or root, and CAP_SYS_PTRACE"
     except TooLargeError as error:

@@ -10,13 +10,14 @@ from stanch.ledger import blocks as survey
 from stanch.ledger import pointers as search
 from stanch.ledger import turnover
 from stanch.ledger.blocks import Kind
-from stanch.ledger.image import PAGE_BYTES, Flags, Image, Ints, Mapping, mappings_of
+from stanch.ledger.image import PAGE_BYTES, Flags, Image, Ints, Mapping, read_mappings
 from stanch.ledger.names import Names, allocator_in, library_name
 from stanch.ledger.owners import NOBODY, spread
-from stanch.model.ledger import MALLOC, PYMALLOC, Census, Row, Weights
+from stanch.model.ledger import CODE, MALLOC, MAPPED_FILES, PYMALLOC, Census, Row, Weights
 from stanch.model.records import Root
 
 _SMALL_MAPPING_BYTES = 64 * PAGE_BYTES  # The main thread's own data is in one.
+_LOST = NOBODY - 1
 _POOL_BYTES = 1 << 20  # A library whose globals lead to less than this is not searched for an allocator's name.
 _BLOCKS_DESCRIBED = 20_000  # Enough to find any class that has a thousandth of the blocks.
 _MOST_CLASSES = 3
@@ -27,15 +28,12 @@ _SHARED_MEMORY = ("/dev/shm/", "/memfd:", "/dev/zero", "/SYSV", "[anon_shmem")
 _marks: dict[int, turnover.Marks] = {}
 
 
-def take(image_pid: int, live_pid: int, census: Census | None) -> tuple[Weights | None, list[Row]]:
+def take(image_pid: int, live_pid: int, live_smaps: str, census: Census | None) -> tuple[Weights | None, list[Row]]:
     """Return what each Python object of the census keeps, and the accounts of all the rest.
 
     A copy has let go of the files and the shared memory that the live process maps.
     """
-    try:
-        live = mappings_of(live_pid)
-    except OSError:
-        live = []
+    live = read_mappings(live_smaps)
     with closing(Image(image_pid)) as image:
         ledger = _Ledger(image, [m for m in live if _is_shared_memory(m)], census)
         ledger.assign()
@@ -57,12 +55,18 @@ def _is_shared_memory(mapping: Mapping) -> bool:
 def _file_rows(live: list[Mapping]) -> list[Row]:
     """Files are not named: a name may be the user's data."""
     code = {m.name for m in live if "x" in m.mode}
-    sizes: Counter[str] = Counter()
+    sizes: Counter[tuple[Root, str]] = Counter()
     for mapping in live:
         if mapping.is_file and not _is_shared_memory(mapping):
-            clean_bytes = max(0, mapping.resident_bytes - mapping.anonymous_bytes)
-            sizes["libraries' code" if mapping.name in code else "mapped files"] += clean_bytes
-    return [Row("files", label, 1, size) for label, size in sizes.items() if size]
+            is_code = mapping.name in code
+            sizes["files", CODE if is_code else MAPPED_FILES] += max(
+                0, mapping.resident_bytes - mapping.anonymous_bytes
+            )
+            if not is_code:
+                sizes["unexplained", "changed pages of mapped files"] += mapping.anonymous_bytes
+            elif mapping.mode != "rw-p":
+                sizes["globals", "libraries' relocated constants"] += mapping.anonymous_bytes
+    return [Row(root, label, 1, size) for (root, label), size in sizes.items() if size]
 
 
 @dataclass(frozen=True)
@@ -95,26 +99,34 @@ class _Ledger:
         libraries = np.flatnonzero(kinds == Kind.GLOBALS)
         for block in libraries.tolist():
             owners[block] = self._account("globals", library_name(self._blocks.libraries[block]))
-        owners[np.isin(kinds, (Kind.STACK, Kind.THREAD_DATA))] = self._account("threads", "threads")
+        owners[np.isin(kinds, (Kind.STACK, Kind.THREAD_DATA))] = threads = self._account("threads", "threads")
         pointers = self._pointers()
         self._assign_allocators(pointers, libraries)
         if self._census is None:
             self._assign_by_type(pointers, "type", heads_first=False)
-        firm = pointers.where(pointers.is_firm)
+        credible = pointers.credible(len(owners))
+        is_pointed_to, is_pointing = np.zeros((2, len(owners)), bool)
+        is_pointed_to[pointers.targets] = is_pointing[pointers.sources] = True
 
-        spread(owners, firm, np.concatenate([self._objects.blocks, libraries]))
-        is_unowned_mapping = (kinds == Kind.ANONYMOUS) & (owners == NOBODY)
+        spread(owners, credible, np.concatenate([self._objects.blocks, libraries]))
         is_small = self._blocks.ends - self._blocks.starts <= _SMALL_MAPPING_BYTES
-        is_tied = np.zeros(len(owners), bool)
-        is_tied[pointers.sources] = True
-        owners[is_unowned_mapping & is_small & is_tied] = self._account("threads", "threads")
-        spread(owners, firm, np.flatnonzero((owners != NOBODY) & (kinds > Kind.STACK)))
-        spread(owners, pointers, self._owned(kinds != Kind.STACK))
+        owners[(kinds == Kind.ANONYMOUS) & (owners == NOBODY) & is_small & is_pointing] = threads
+        spread(owners, credible, np.flatnonzero((owners != NOBODY) & (kinds > Kind.STACK)))
+
+        # What a lost block leads to by regular pointers is lost too, whatever else happens to point into it.
+        regular = pointers.where(pointers.is_regular)
+        lost = np.flatnonzero(~is_pointed_to & (owners == NOBODY) & (kinds <= Kind.SMALL_OBJECT))
+        reach = owners.copy()
+        reach[lost] = _LOST
+        spread(reach, regular, lost)
+        doubtful = pointers.where(reach[pointers.targets] == NOBODY)
+        for evidence in (doubtful.where(doubtful.is_firm), doubtful):
+            spread(owners, evidence, self._owned(kinds != Kind.STACK))
 
         # Stacks are mostly what earlier calls left there, and nothing is known of an unclaimed mapping.
         owners[(kinds == Kind.ANONYMOUS) & (owners == NOBODY)] = self._account("unexplained", "anonymous mappings")
         owners[(kinds == Kind.SHARED) & (owners == NOBODY)] = self._account("shared", "shared memory")
-        spread(owners, firm, np.flatnonzero((kinds == Kind.STACK) | (kinds == Kind.ANONYMOUS)))
+        spread(owners, doubtful.where(doubtful.is_firm), np.flatnonzero(np.isin(kinds, (Kind.STACK, Kind.ANONYMOUS))))
         self._assign_by_type(pointers, "lost", heads_first=True)
         self._heads[self._account("lost", "native blocks")] = int((owners == NOBODY).sum())
         owners[owners == NOBODY] = self._account("lost", "native blocks")
@@ -207,7 +219,8 @@ class _Ledger:
             return pointers
         has_buffer = np.zeros(len(is_source), bool)
         has_buffer[objects.blocks[np.isin(objects.types, census.buffer_types)]] = True
-        to_buffers = pointers.where(has_buffer[pointers.sources] & pointers.is_firm)
+        credible = pointers.credible(len(is_source))
+        to_buffers = credible.where(has_buffer[credible.sources])
         to_buffers = to_buffers.where(self._blocks.kinds[to_buffers.targets] <= Kind.SMALL_OBJECT)
         spread(self._owners, to_buffers, objects.blocks)
         is_source[to_buffers.targets] = False

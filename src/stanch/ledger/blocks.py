@@ -115,7 +115,7 @@ class _Survey:
         starts, sizes = (np.concatenate([part[column] for part in self._parts]) for column in (0, 1))
         kinds = np.repeat(np.array([part[2] for part in self._parts], np.int8), [len(part[0]) for part in self._parts])
         self._parts.clear()
-        kept = np.flatnonzero(~glibc.fast_bins(image, self._heaps, np.sort(starts, kind="stable")))
+        kept = np.flatnonzero(~glibc.cached(image, self._heaps, np.sort(starts, kind="stable")))
         kept = starts.argsort(kind="stable")[kept]
         starts, sizes, kinds = starts[kept], sizes[kept], kinds[kept]
         # A chunk's last word may be the holder's too, but links of free lists that point there are far more common.

@@ -14,6 +14,7 @@ HEADER_BYTES = 16
 THREAD_HEAP_BYTES = 64 << 20
 _PREVIOUS_IN_USE, _MAPPED = 1, 2
 _FAST_BINS = 10
+_CACHED_SIZES, _MOST_CACHED = 64, 7  # glibc's defaults for a thread's cache.
 _ARENA_TOP_OFFSET = 16 + 8 * _FAST_BINS
 _FIRST_READ_BYTES = 64 << 10  # After a chunk too large to have been read, the next may be another.
 _CHAIN_PROOF = 12  # So many sizes in a row that each lead to another are no accident.
@@ -86,20 +87,34 @@ def mapped_sizes(page_heads: Ints) -> Ints:
     return np.where(is_mapped, page_heads[:, 1] - _MAPPED, 0)
 
 
-def fast_bins(image: Image, heaps: list[Heap], starts: Ints) -> Flags:
-    """Tell which of these chunks wait in an arena's fast bins, where they are still marked as in use."""
-    is_free = np.zeros(len(starts), bool)
-    for head in _fast_bin_heads(image, heaps):
-        chain: set[int] = set()
-        while head and not head % 16 and head not in chain:
-            chain.add(head)
-            link = image.word(head + HEADER_BYTES)
-            unmasked = link ^ (head + HEADER_BYTES >> _LINK_SHIFT)
-            head = link if unmasked % 16 or not link else unmasked
-        chunks = np.fromiter(chain, np.int64) + HEADER_BYTES
-        index = starts.searchsorted(chunks).clip(max=len(starts) - 1)
-        is_free[index[starts[index] == chunks]] = True
+def cached(image: Image, heaps: list[Heap], starts: Ints) -> Flags:
+    """Tell which of these chunks are free in a thread's cache or a fast bin, where they are still marked as in use."""
+    found: set[int] = set()
+    for heads, link_offset in ((_fast_bin_heads(image, heaps), HEADER_BYTES), (_thread_cache_heads(image, heaps), 0)):
+        for head in heads:
+            while head and not head % 16 and (chunk := head + link_offset) not in found:
+                found.add(chunk)
+                link = image.word(chunk)
+                unmasked = link ^ (chunk >> _LINK_SHIFT)
+                head = link if unmasked % 16 or not link else unmasked
+    chunks, is_free = np.fromiter(found, np.int64), np.zeros(len(starts), bool)
+    index = starts.searchsorted(chunks).clip(max=len(starts) - 1)
+    is_free[index[starts[index] == chunks]] = True
     return is_free
+
+
+def _thread_cache_heads(image: Image, heaps: list[Heap]) -> list[int]:
+    """A thread's cache is a chunk with a 16-bit count for each size, and then a list for each that has any."""
+    heads: list[int] = []
+    words = _CACHED_SIZES // 4 + _CACHED_SIZES
+    for heap in heaps:
+        candidates = heap.starts[heap.sizes == 8 * words + HEADER_BYTES]
+        for part in np.array_split(candidates, 1 + len(candidates) * 8 * words // WINDOW_BYTES):
+            rows = image.gather(part, words)
+            counts, lists = rows[:, :-_CACHED_SIZES].copy().view(np.uint16), rows[:, -_CACHED_SIZES:]
+            caches = lists[((counts > 0) == (lists != 0)).all(1) & (counts <= _MOST_CACHED).all(1)]
+            heads += caches[caches != 0].tolist()
+    return heads
 
 
 def _fast_bin_heads(image: Image, heaps: list[Heap]) -> list[int]:

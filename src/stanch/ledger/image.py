@@ -16,6 +16,7 @@ Flags = NDArray[np.bool_]
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 WINDOW_BYTES = 4 << 20  # Read at a time: it bounds this process's memory, and stays in the processor's cache.
+SCRAMBLE = 0x61C8864680B583EB  # For hashing by multiplication: odd, and from the golden ratio.
 _BRIDGED_BYTES = 16 << 10  # Reading across a gap of this size costs about as much as one more system call.
 _PRESENT_OR_SWAPPED = 62  # The two highest bits of a pagemap entry.
 _LOADED_SEGMENT = 1
@@ -45,8 +46,8 @@ class Mapping:
         return self.mode.endswith("s")
 
 
-def mappings_of(pid: int) -> list[Mapping]:
-    found = _MAPPING.findall(Path(f"/proc/{pid}/smaps").read_text(errors="replace"))
+def read_mappings(smaps: str) -> list[Mapping]:
+    found = _MAPPING.findall(Path(smaps).read_text(errors="replace"))
     return [
         Mapping(int(a, 16), int(b, 16), mode, int(offset, 16), name, int(rss) << 10, int(own) + int(swap) << 10)
         for a, b, mode, offset, name, rss, own, swap in found
@@ -58,7 +59,7 @@ class Image:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self.mappings = [m for m in mappings_of(pid) if m.end < 1 << 63]
+        self.mappings = [m for m in read_mappings(f"/proc/{pid}/smaps") if m.end < 1 << 63]
         if not self.mappings:
             raise ProcessLookupError(pid)
         self._starts: Ints = np.array([m.start for m in self.mappings])

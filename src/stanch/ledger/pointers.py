@@ -6,13 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stanch.ledger.blocks import Blocks, Kind
-from stanch.ledger.image import PAGE_BYTES, WINDOW_BYTES, Flags, Image, Ints
+from stanch.ledger.image import PAGE_BYTES, SCRAMBLE, WINDOW_BYTES, Flags, Image, Ints
 
 Indexes = NDArray[np.int32]
 
 _NEAR_BYTES = 64  # Reference counts, base classes and alignment put a holder's pointer up to this far into its block.
 _LARGE_BYTES = 256 << 10
 _PAGES_TRIED = 8  # If so many pages spread over a large block hold no address, it is data, and is not read.
+_LARGEST_RECORD_BYTES = 1024  # A larger block is taken for an array, in which one place is like another.
+_LEAST_REGULAR = 16  # Distinct targets. What piles up has far more, and chance gives far fewer.
+_PATTERN_BITS = 22
 _FILTER_BITS = 22  # A table of 4 million stretches of memory, of 256 bytes each, that addresses are folded into.
 _FILTER_SHIFT = 8
 
@@ -24,10 +27,22 @@ class Pointers:
     sources: Indexes
     targets: Indexes
     is_firm: Flags
-    """It points at or near its target's start. One into the middle is more often left over from an earlier use."""
+    """It points at or near its target's start, or is regular."""
+    is_regular: Flags
+    """Many other blocks of its source's size point, from the same place, to blocks of its target's size."""
 
     def where(self, kept: Flags) -> "Pointers":
-        return Pointers(self.sources[kept], self.targets[kept], self.is_firm[kept])
+        return Pointers(self.sources[kept], self.targets[kept], self.is_firm[kept], self.is_regular[kept])
+
+    def credible(self, blocks: int) -> "Pointers":
+        """Leave out those that are most likely left over from an earlier use of their memory.
+
+        Such a one is alone of its kind. If it leads into a chain or a table, it would take all that lies behind from
+        the real owner. So a block that a regular pointer accounts for is not entered by any other.
+        """
+        is_accounted_for = np.zeros(blocks, bool)
+        is_accounted_for[self.targets[self.is_regular]] = True
+        return self.where(self.is_regular | (self.is_firm & ~is_accounted_for[self.targets]))
 
 
 def find(image: Image, blocks: Blocks, is_source: Flags, is_target: Flags) -> Pointers:
@@ -63,7 +78,8 @@ class _Reader:
     def __init__(self, blocks: Blocks, is_target: Flags) -> None:
         self._targets = np.flatnonzero(is_target).astype(np.int32)
         self._starts, self._ends = blocks.starts[self._targets], blocks.ends[self._targets]
-        self._parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, bool))]
+        self._parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, bool), np.empty(0, np.int32))]
+        self._blocks = blocks
         # Most pointers lead to Python objects whose owner is known. This turns them away without a search.
         self._may_hit = np.zeros(1 << _FILTER_BITS, bool)
         first, last = self._starts >> _FILTER_SHIFT, (self._ends - 1) >> _FILTER_SHIFT
@@ -81,16 +97,34 @@ class _Reader:
         at = at[self._may_hit[(words[at] >> _FILTER_SHIFT) & (len(self._may_hit) - 1)]]
         source = starts.searchsorted(base + 8 * at, "right") - 1
         inside = (source >= 0) & (base + 8 * at < ends[source])
-        values, source = words[at[inside]], sources[source[inside]]
+        values, source, places = words[at[inside]], sources[source[inside]], base + 8 * at[inside]
         target = self._starts.searchsorted(values, "right") - 1
         hits = np.flatnonzero((values < self._ends[target]) & (self._targets[target] != source))
         target = target[hits]
         offsets = values[hits] - self._starts[target]
         is_firm = (offsets <= _NEAR_BYTES) & (offsets % 8 == 0)
-        self._parts.append((source[hits].astype(np.int32), self._targets[target], is_firm))
+        source = source[hits]
+        patterns = self._patterns(source, places[hits], self._ends[target] - self._starts[target], offsets)
+        self._parts.append((source.astype(np.int32), self._targets[target], is_firm, patterns))
+
+    def _patterns(self, sources: Ints, places: Ints, target_sizes: Ints, offsets: Ints) -> Indexes:
+        """Hash what the pointers of one field of one kind of record have in common. Zero is no pattern."""
+        starts = self._blocks.starts[sources]
+        sizes = self._blocks.ends[sources] - starts
+        pattern = np.where(sizes <= _LARGEST_RECORD_BYTES, places - starts, -1)
+        for part in (
+            np.minimum(sizes, _LARGEST_RECORD_BYTES),
+            np.minimum(target_sizes, _LARGEST_RECORD_BYTES),
+            offsets,
+        ):
+            pattern = (pattern * SCRAMBLE + part) * SCRAMBLE
+        is_record = self._blocks.kinds[sources] <= Kind.SMALL_OBJECT
+        return ((pattern >> 64 - _PATTERN_BITS) % (1 << _PATTERN_BITS) * is_record).astype(np.int32)
 
     def finish(self) -> Pointers:
-        sources, targets, is_firm = (np.concatenate(column) for column in zip(*self._parts, strict=True))
+        sources, targets, is_firm, patterns = (np.concatenate(column) for column in zip(*self._parts, strict=True))
         self._parts.clear()
         order = sources.argsort(kind="stable")
-        return Pointers(sources[order], targets[order], is_firm[order])
+        distinct_targets = np.bincount(patterns, 1 / np.bincount(targets)[targets])
+        is_regular = (distinct_targets[patterns] >= _LEAST_REGULAR) & (patterns > 0)
+        return Pointers(sources[order], targets[order], (is_firm | is_regular)[order], is_regular[order])

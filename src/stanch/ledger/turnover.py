@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stanch.ledger.image import Image, Ints
+from stanch.ledger.image import SCRAMBLE, Image, Ints
 
 _ONE_IN = 16  # Blocks are drawn by their address, so that both ledgers draw the same ones.
-_SCRAMBLE = 0x61C8864680B583EB  # Odd, and 2**64 times the golden ratio's fraction.
 
 
 @dataclass(frozen=True)
@@ -21,12 +20,12 @@ class Marks:
 
 
 def draw(starts: Ints) -> Ints:
-    return np.flatnonzero((starts * _SCRAMBLE >> 40) % _ONE_IN == 0)
+    return np.flatnonzero((starts * SCRAMBLE >> 40) % _ONE_IN == 0)
 
 
 def mark(image: Image, starts: Ints, ends: Ints, owners: Ints) -> Marks:
     words = image.gather((starts + ends) // 2 & -8, 1)[:, 0]
-    return Marks((starts * _SCRAMBLE + ends) * _SCRAMBLE + words, owners, ends - starts)
+    return Marks((starts * SCRAMBLE + ends) * SCRAMBLE + words, owners, ends - starts)
 
 
 def released_bytes(earlier: Marks, now: Marks) -> dict[int, int]:

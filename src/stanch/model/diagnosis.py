@@ -14,6 +14,8 @@ ALARMS: tuple[Verdict, ...] = ("leak", "backlog")
 
 @dataclass(frozen=True)
 class Finding:
+    """One cause of growth: its kind, its rate, what holds it and where it was made. Unknown is `None`."""
+
     kind: Verdict
     layer: Layer
     bytes_per_second: float | None
@@ -50,6 +52,8 @@ class Account:
 
 @dataclass(frozen=True)
 class PeakHolder:
+    """What held memory at the peak."""
+
     holder: str
     bytes: int
 
@@ -69,16 +73,32 @@ class Peak:
 
 @dataclass(frozen=True)
 class Remedy:
+    """A change that a trial ran. `change` is code to add to the end of the workload, or environment variables."""
+
     change: str
     summary: str
     cured: bool
     bytes_per_step: float | None
     speed: float | None
     problem: str | None = None
+    """Why it is no cure, if not for its growth."""
+    caveat: str | None = None
+    """What could not be checked of a cure."""
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """Growth that only one of stanch's own variations of the workload caused. It is no part of the verdict."""
+
+    trigger: Trigger
+    detail: str
+    finding: Finding
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The verdict, its findings with the most important first, and what was not seen. The JSON has the same fields."""
+
     verdict: Verdict
     program: str
     seconds: float
@@ -105,6 +125,7 @@ class Diagnosis:
     peak: Peak | None = None
     accounts: tuple[Account, ...] = ()
     """Of the process that the verdict is about, largest first."""
+    hazards: tuple[Hazard, ...] = ()
 
 
 @dataclass(frozen=True)

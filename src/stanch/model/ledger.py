@@ -5,6 +5,7 @@ from typing import NamedTuple
 from stanch.model.records import Root
 
 MALLOC, PYMALLOC = "glibc's malloc", "Python's allocator"
+CODE, MAPPED_FILES = "libraries' code", "mapped files"
 
 
 class Census(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 Condition = Literal["baseline", "long", "reference", "repeats", "old-shapes", "new-threads", "reloads", "remedy"]
 Ending = Literal["enough", "time", "memory", "exhausted", "hung", "crashed", "failed"]
+Uncompared = Literal["none", "unreadable", "varying", "too few"]
 
 Root = Literal[
     "",
@@ -178,6 +179,8 @@ class Trial:
     distinct_shapes: int = 0
     results_changed: bool | None = None
     releases: tuple[Release, ...] = ()
+    uncompared: Uncompared | None = None
+    """Why `results_changed` is unknown."""
 
 
 @dataclass(frozen=True)

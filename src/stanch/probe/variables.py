@@ -57,7 +57,8 @@ def _measure() -> tuple[tuple[RawFrame, ...], dict[str, int]]:
     innermost = frames.of_threads()
     first = [innermost.pop(main_thread().ident or 0, None), *innermost.values()]
     stacks = [failed_frames] if failed_frames else [frames.chain(frame) for frame in first if frame]
-    sizer, sizes, totals = _Sizer(), {}, [0] * len(stacks)
+    sizer, totals = _Sizer(), [0] * len(stacks)
+    sizes: dict[str, int] = {}
     for is_library in (False, True):  # What both refer to goes by the user's name for it.
         for index, stack in enumerate(stacks):
             for frame in [f for f in stack[::-1] if paths.is_library(f.f_code.co_filename) == is_library]:

@@ -30,6 +30,8 @@ def render(diagnosis: Diagnosis) -> str:
         lines += ["| " + " | ".join(words.unchanged_cells(diagnosis)) + " |"]
         cure = diagnosis.remedies[0]
         lines += ["", "The first, as it was tested:", "", *_block(cure.change, "python")] if cure.cured else []
+    if diagnosis.hazards:
+        lines += ["", "### Hazards", "", *(f"- {_text(line)}" for line in words.hazards(diagnosis))]
     if diagnosis.unseen:
         lines += ["", "### Not seen", "", *(f"- {_text(note)}" for note in diagnosis.unseen)]
     lines += [

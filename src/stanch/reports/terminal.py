@@ -60,6 +60,9 @@ def _parts(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
     if diagnosis.remedies:
         yield ""
         yield from _remedies(diagnosis, encoding)
+    if diagnosis.hazards:
+        yield ""
+        yield _rows([("Hazard", words.hazards(diagnosis))], encoding)
     if diagnosis.unseen:
         yield ""
         yield _rows([("Not seen", list(diagnosis.unseen))], encoding)

@@ -116,8 +116,17 @@ def details(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, list[str]
     return [(title, lines) for title, lines in rows if lines]
 
 
+def hazards(diagnosis: Diagnosis) -> list[str]:
+    return [
+        f"{hazard.detail.capitalize()}: {amount(hazard.finding)}, held by {hazard.finding.holder or 'unknown'}"
+        + "".join(f", at {frame}" for frame in hazard.finding.site[:1])
+        for hazard in diagnosis.hazards
+    ]
+
+
 def remedy_cells(remedy: Remedy) -> tuple[str, str, str]:
-    title = f"{'✓' if remedy.cured else '✗'} {remedy.summary}" + (f" ({remedy.problem})" if remedy.problem else "")
+    remark = remedy.problem or remedy.caveat
+    title = f"{'✓' if remedy.cured else '✗'} {remedy.summary}" + (f" ({remark})" if remark else "")
     per_step = "unknown" if remedy.bytes_per_step is None else size(remedy.bytes_per_step)
     return title, per_step, "unknown" if remedy.speed is None else f"{remedy.speed:.2g}x"
 

@@ -91,7 +91,7 @@ class Evidence:
                 snapshot = describe_failure(error)
             self._copies.discard(copy or 0)
             done(snapshot)
-            for file in (path, path.with_suffix(".census"), path.with_suffix(".weights")):
+            for file in (path, *path.parent.glob(f"{path.name}.*")):
                 file.unlink(missing_ok=True)
 
         if copy:
@@ -104,7 +104,7 @@ class Evidence:
 
         def collect() -> None:
             try:
-                accounts = self._ledgers.take(pid, pid, None)[1]
+                accounts = self._ledgers.take(pid, pid, Path(f"/proc/{pid}/smaps"), None)[1]
                 done(Snapshot(now(), accounts, {}, 0.0, is_ledger=True))
             except RefusedError as reason:
                 done(str(reason))
@@ -151,6 +151,10 @@ class Evidence:
     ) -> Snapshot | str:
         census, accounts = path.with_suffix(".census"), None
         if copy:
+            smaps = path.with_suffix(".smaps")
+            smaps.touch()
+            with contextlib.suppress(OSError):  # Now, since the process may have ended when its copy is read.
+                smaps.write_bytes(Path(f"/proc/{pid}/smaps").read_bytes())
             if self._has_memory(_LEDGER_BYTES + _SPARE_BYTES):
                 self._ledgers.prepare()
             if self._await_copy(copy, census, path) and census.exists():
@@ -158,7 +162,7 @@ class Evidence:
                 try:
                     if not self._has_memory(_LEDGER_BYTES + census.stat().st_size // 32 * _LEDGER_BYTES_PER_BLOCK):
                         raise RefusedError("too little memory was left to read the process safely")
-                    weights, accounts = self._ledgers.take(copy, pid, census)
+                    weights, accounts = self._ledgers.take(copy, pid, smaps, census)
                 except RefusedError as reason:
                     on_unseen(f"The owners of native memory, in some snapshots: {reason}.")
                 census.write_bytes(wire.encode(weights))

@@ -30,12 +30,14 @@ class Ledgers:
             with self._lock, contextlib.suppress(OSError, EOFError):
                 self._started()
 
-    def take(self, image_pid: int, live_pid: int, census: Path | None) -> tuple[object, tuple[HeapNode, ...]]:
+    def take(
+        self, image_pid: int, live_pid: int, smaps: Path, census: Path | None
+    ) -> tuple[object, tuple[HeapNode, ...]]:
         """Return the weights of the census's objects, and a root for each other account."""
         with self._lock:
             try:
                 reader = self._started()
-                marshal.dump((image_pid, live_pid, str(census) if census else None), reader.stdin)
+                marshal.dump((image_pid, live_pid, str(smaps), str(census) if census else None), reader.stdin)
                 reader.stdin.flush()
                 ledger, reason = marshal.load(reader.stdout)
             except (OSError, EOFError, ValueError):
