@@ -17,6 +17,7 @@ from stanch.model.ledger import CODE, MALLOC, MAPPED_FILES, PYMALLOC, Census, Ro
 from stanch.model.records import Root
 
 _SMALL_MAPPING_BYTES = 64 * PAGE_BYTES  # The main thread's own data is in one.
+_UNREAD = ("allocator", "unexplained")
 _LOST = NOBODY - 1
 _POOL_BYTES = 1 << 20  # A library whose globals lead to less than this is not searched for an allocator's name.
 _BLOCKS_DESCRIBED = 20_000  # Enough to find any class that has a thousandth of the blocks.
@@ -152,6 +153,9 @@ class _Ledger:
         types[np.frombuffer(census.numbers, np.int64)] = np.frombuffer(census.types, np.int64)
         is_unread = np.isin(types, census.pooled_types) | (blocks.malloc_free_bytes is None)
         pooled = np.where(is_unread, (estimates - kept).clip(0), 0)
+        pools = [owner for (root, _), owner in self._accounts.items() if root in _UNREAD]
+        unread_bytes = blocks.resident_bytes[np.isin(self._owners, pools)].sum()
+        pooled = (pooled * min(1.0, unread_bytes / max(1, pooled.sum()))).astype(np.int64)  # The rest is in files.
         self._pooled_bytes = int(pooled.sum())
 
         is_native = is_objects & (blocks.kinds != Kind.SMALL_OBJECT)
@@ -177,12 +181,23 @@ class _Ledger:
         counts = np.bincount(self._owners[is_others] - first, minlength=len(self._accounts))
         classes = self._describe(is_others & (blocks.kinds == Kind.CHUNK), np.arange(first + len(self._accounts)))
         rows, pooled = [], self._pooled_bytes
+        python_types = {self._names.all[index] for index in self._names.python_types}
         for (root, label), owner in sorted(self._accounts.items(), key=lambda item: -sizes[item[1] - first]):
             size = int(sizes[owner - first])
-            if root == "allocator":
+            if root in _UNREAD:
                 size, pooled = max(0, size - pooled), max(0, pooled - size)
             count = self._heads.get(owner) or int(counts[owner - first])
-            rows.append(Row(root, label, count, size, classes.get(owner, ""), released.get(hash((root, label)), 0)))
+            rows.append(
+                Row(
+                    root,
+                    label,
+                    count,
+                    size,
+                    classes.get(owner, ""),
+                    released.get(hash((root, label)), 0),
+                    label in python_types,
+                )
+            )
         rows.append(Row("free", MALLOC, 1, blocks.malloc_free_bytes or 0))
         rows.append(Row("free", PYMALLOC, 1, blocks.python_free_bytes))
         return [row for row in rows if row.bytes]

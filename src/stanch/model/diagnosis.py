@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-Verdict = Literal["leak", "backlog", "garbage", "bounded", "allocator", "steady", "inconclusive"]
+Verdict = Literal["leak", "backlog", "garbage", "bounded", "allocator", "peak", "steady", "inconclusive"]
 Layer = Literal["python", "native", "device", "threads", "descriptors"]
 Trigger = Literal["every-step", "new-values", "new-shapes", "some-inputs", "errors", "new-threads", "reloads"]
 SiteEvidence = Literal["allocated", "started", "running"]
@@ -37,6 +37,17 @@ class Finding:
     notes: tuple[str, ...] = ()
     kept_at: tuple[str, ...] = ()
     """The statements that put entries into the holder, as "file:line function"."""
+    rule: str | None = None
+    """The row of the verdict table that gave its kind."""
+
+
+@dataclass(frozen=True)
+class MeterTrend:
+    meter: str
+    shape: str
+    gain: float
+    noise: float
+    """The largest fall of its lower envelope."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +136,15 @@ class Diagnosis:
     peak: Peak | None = None
     accounts: tuple[Account, ...] = ()
     """Of the process that the verdict is about, largest first."""
+    start_bytes: int | None = None
+    """Its resident memory when its work began."""
+    end_bytes: int | None = None
+    address_space_limit_bytes: int | None = None
+    smallest_visible_outside_heap_bytes_per_second: float | None = None
+    """In memory that is neither malloc's nor Python's, which only the resident size shows."""
+    judged_seconds: tuple[float, float] | None = None
+    """The stretch of its run that was judged."""
+    trends: tuple[MeterTrend, ...] = ()
     hazards: tuple[Hazard, ...] = ()
 
 

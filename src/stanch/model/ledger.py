@@ -43,3 +43,4 @@ class Row(NamedTuple):
     bytes: int
     classes: str = ""
     released_bytes: int = 0
+    is_python: bool = False

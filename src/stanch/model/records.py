@@ -74,6 +74,8 @@ class HeapNode(NamedTuple):
     """Of the native blocks in the last ledger, those that have gone since. From a sample."""
     classes: str = ""
     """The commonest C++ classes behind objects of this type."""
+    kept_at: tuple[str, ...] = ()
+    """The statements that add to it, for the containers that have gained the most."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,8 @@ class Process:
     has_grown: bool = False
     versions: dict[str, str] = field(default_factory=dict)
     descriptor_limit: int | None = None
+    exit_status: int | None = None
+    """Of a child, where it is known."""
     address_space_limit: int | None = None
     descriptor_kinds: dict[str, int] = field(default_factory=dict)
     """The descriptors gained since growth was first seen, by kind."""

@@ -70,7 +70,8 @@ def host(visitor: Link, writer: Writer, look_now: Callable[[bool], None]) -> Non
         from stanch.analysis.verdict import diagnose
 
         if request in ("look", "trace"):
-            return look_now(request == "trace")
+            look_now(request == "trace")
+            return None
         return diagnose(writer.recording()) if request == "diagnosis" else writer.recording()
 
     with contextlib.suppress(OSError, EOFError), contextlib.closing(visitor):

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import psutil
 
 from stanch.model import meters, wire
-from stanch.model.records import Frame, Process, Record, Sample
+from stanch.model.records import Frame, PeakLook, Process, Record, Sample
 from stanch.recording.writer import Writer
 from stanch.supervisor.evidence import stacks
 from stanch.supervisor.evidence.collector import Evidence
@@ -96,6 +96,8 @@ class Watcher:
 
     def record(self, record: Record) -> None:
         self._writer.add(self.key, record)
+        if isinstance(record, PeakLook):  # The next moment may kill stanch with the program.
+            self._writer.commit()
 
     def update(self, **changes: Any) -> None:
         with self._updating:
@@ -200,6 +202,7 @@ class Watcher:
             if not self._is_driven:
                 self.update(name=self.outside.name() or self._process.name)
             self.update(descriptor_limit=self.outside.descriptor_limit())
+            self.update(address_space_limit=self.outside.address_space_limit())
             self.working_folder = self.outside.working_folder()
 
     def _drop_link(self) -> None:

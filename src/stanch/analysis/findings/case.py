@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from stanch.analysis.findings import sites
+from stanch.analysis.findings import sites, table
 from stanch.analysis.findings.sites import Site
 from stanch.analysis.heap import garbage, holders
 from stanch.analysis.heap.comparison import without_loans
 from stanch.analysis.meters.curves import LEAST_NATIVE_BYTES, Curves
-from stanch.analysis.meters.phases import working_phase
+from stanch.analysis.meters.phases import Samples, working_phase
 from stanch.model import meters
-from stanch.model.diagnosis import Finding, Layer, Verdict
+from stanch.model.diagnosis import Finding, Layer
 from stanch.model.records import History, Snapshot
 from stanch.trend.rate import Rate
 from stanch.trend.shape import FEWEST_POINTS
@@ -23,7 +23,6 @@ _PROVING_PACE = 0.3  # Steps often slow down as what they keep grows.
 _LARGEST_BLOCK_BYTES = 512
 _LEAST_LAST_GAP_SHARE = 0.1
 _ENDING_SHARE = 0.1
-_SEEN_SHARE = 0.2
 _NO_RATE = Rate(0.0, 0.0, 0.0)
 _SNAPSHOT_SLACK_SECONDS = 0.3
 
@@ -36,7 +35,9 @@ def can_judge(history: History) -> bool:
 
 
 def _comparable(snapshots: list[Snapshot], ending_seconds: float) -> list[Snapshot]:
-    kept = without_loans(snapshots)
+    # Sizes that were measured and sizes that were estimated do not compare.
+    ledgers = [snapshot for snapshot in snapshots if snapshot.is_ledger]
+    kept = without_loans(ledgers if 2 * len(ledgers) >= len(snapshots) else [s for s in snapshots if not s.is_ledger])
     # One that was taken as the program ended, after its functions had returned, misses what they held.
     if len(kept) > 1 and kept[-1].seconds >= ending_seconds:
         was_working, is_working = (any(node.root == "frame" for node in snapshot.nodes) for snapshot in kept[-2:])
@@ -53,9 +54,9 @@ def _comparable(snapshots: list[Snapshot], ending_seconds: float) -> list[Snapsh
 class Case:
     """The history must be one that `can_judge` accepts."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, phase: Samples | None = None) -> None:
         self.history = history
-        self.curves = Curves(working_phase(history.samples))
+        self.curves = Curves(phase or working_phase(history.samples))
         self._start_seconds = self.curves.start_seconds - 0.1 * self.curves.seconds - _SNAPSHOT_SLACK_SECONDS
         in_phase = [s for s in history.snapshots if self._start_seconds <= s.seconds <= self.curves.end_seconds]
         self.snapshots = _comparable(in_phase, self.curves.end_seconds - _ENDING_SHARE * self.curves.seconds)
@@ -68,6 +69,10 @@ class Case:
     def holders(self) -> list[holders.Holder]:
         return holders.find(self.paced_snapshots, self.curves.is_between_steps)
 
+    @property
+    def has_ledger(self) -> bool:
+        return bool(self.snapshots) and self.snapshots[-1].is_ledger
+
     @cached_property
     def garbage(self) -> garbage.Garbage | None:
         return garbage.find(self.paced_snapshots)
@@ -79,7 +84,7 @@ class Case:
         native, shared, resident = (
             c.per_second if c.rises else None for c in (curves.native, curves.shared, curves.resident)
         )
-        if curves.native.level is None and resident:  # Without malloc's figures, this is the best that there is.
+        if curves.native.shape == "unknown" and resident:  # Without malloc's figures, this is the best that there is.
             return resident
         rates = [rate for rate in (native, shared) if rate]
         if curves.blocks.speed and curves.blocks.per_second:
@@ -122,18 +127,9 @@ class Case:
     @cached_property
     def live_gain_bytes(self) -> float:
         curves = self.curves
-        if curves.native.level is None:
+        if curves.native.shape == "unknown":
             return max(curves.resident.clear_gain, curves.blocks.gain * meters.BYTES_PER_BLOCK)
         return curves.native.clear_gain + curves.blocks.clear_gain * meters.BYTES_PER_BLOCK + curves.shared.clear_gain
-
-    @property
-    def has_seen_growth(self) -> bool:
-        """Tell whether malloc's figure gained a fair part of its whole gain between the first snapshot and the last."""
-        if len(self.snapshots) < 2:
-            return False
-        read = (s.meters for s in self.history.samples if s.seconds >= self.snapshots[0].seconds)
-        first = next(filter(None, map(meters.native_bytes, read)), None)
-        return first is not None and (self.curves.native.level or 0) - first >= _SEEN_SHARE * self.curves.native.gain
 
     def sites(self, kind: str, prefer_last: bool = True) -> list[Site]:
         traces = self.history.stacks
@@ -147,11 +143,12 @@ class Case:
         return next(iter(self.sites("allocated", prefer_last) or self.sites("running")), None)
 
     def finding(
-        self, kind: Verdict, layer: Layer, rate: Rate | float | None, site: Site | None, **fields: Any
+        self, facts: table.Facts, layer: Layer, rate: Rate | float | None, site: Site | None, **fields: Any
     ) -> Finding:
         per_second = rate.value if isinstance(rate, Rate) else rate
+        row = table.row_for(facts)
         finding = Finding(
-            kind,
+            row.kind,
             layer,
             per_second,
             self.curves.per_step(per_second),
@@ -160,6 +157,7 @@ class Case:
             else None,
             process=self.history.process.name,
             pids=(self.history.process.pid,),
+            rule=row.words,
             **fields,
         )
         if site is None:

@@ -2,92 +2,68 @@
 
 from dataclasses import replace
 
+from stanch.analysis.findings import growth
 from stanch.analysis.findings.case import Case
-from stanch.analysis.findings.growth import held_by
+from stanch.analysis.findings.memory import Memory
+from stanch.analysis.findings.table import Facts, Trend
 from stanch.analysis.heap import garbage, holders
 from stanch.analysis.heap.expressions import NATIVE_CODE
-from stanch.analysis.meters.curves import LEAST_DEVICE_BYTES, LEAST_DRIVER_BYTES, Curve
+from stanch.analysis.meters.curves import LEAST_DRIVER_BYTES, Curve
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
 from stanch.model.records import History, Snapshot
-from stanch.trend.rate import Rate
 
 CACHE = "the framework's device cache"
 
-_TELLING_SHARE = 0.1
-_GARBAGE_SHARE = 0.3
-_LEAST_BOUNDED_BYTES = 32_000_000
-_MOST_HOLDERS = 3
 _GROWN = ("rising", "slowing", "stairs", "saturated")
 
 
 def find(case: Case) -> list[Finding]:
     curves = case.curves
-    findings = _live(case) if curves.device_live.level is not None else []
+    findings = growth.find(case, _live(case)) if curves.device_live.level is not None else []
     cached = curves.device_reserved.gain - curves.device_live.gain
     if curves.device_reserved.shape in _GROWN and cached >= LEAST_DRIVER_BYTES:
         held = "free blocks and fragments, kept for reuse"
-        findings.append(case.finding("allocator", "device", None, None, holder=CACHE, held=held, bytes_gained=cached))
+        findings.append(
+            case.finding(Facts("free", "stopped"), "device", None, None, holder=CACHE, held=held, bytes_gained=cached)
+        )
     if curves.device_outside.shape in _GROWN:
-        findings.append(_outside(case, curves.device_outside))
+        findings.append(_outside(case, curves.device_outside, "rising" if curves.device_outside.rises else "stopped"))
     elif curves.device_counter.rises and not findings:
         note = "Only Windows' GPU Process Memory counters show this, and they can rise without a leak (KB4490156)."
-        findings.append(replace(_outside(case, curves.device_counter), kind="inconclusive", notes=(note,)))
-    return findings
+        findings.append(replace(_outside(case, curves.device_counter, "undecided"), notes=(note,)))
+    return [_with_forecast(case, finding) for finding in findings]
 
 
 def _on_device(snapshot: Snapshot) -> Snapshot:
-    return replace(snapshot, nodes=tuple(node._replace(total_bytes=node.device_bytes) for node in snapshot.nodes))
+    return replace(
+        snapshot,
+        nodes=tuple(
+            node._replace(total_bytes=node.device_bytes, native_bytes=0, untouched_bytes=0, released_bytes=0)
+            for node in snapshot.nodes
+        ),
+    )
 
 
-def _live(case: Case) -> list[Finding]:
+def _live(case: Case) -> Memory:
     curve = case.curves.device_live
     snapshots = [_on_device(snapshot) for snapshot in case.paced_snapshots]
-    found, waiting = holders.find(snapshots, case.curves.is_between_steps), garbage.find(snapshots)
-    site = next(iter(case.sites("device") or case.sites("running")), None)
-    rate = curve.per_second if curve.rises else None
-    findings = []
-    if waiting and waiting.peak_bytes >= LEAST_DEVICE_BYTES and (waiting.swing_bytes or not rate):
-        is_the_rise = waiting.bytes_per_second >= _GARBAGE_SHARE * curve.speed > 0
-        sizes = {"level_bytes": waiting.peak_bytes, "bytes_gained": waiting.peak_bytes}
-        findings.append(
-            case.finding(
-                "garbage",
-                "device",
-                rate if is_the_rise else None,
-                site,
-                holder=garbage.HOLDER,
-                held=waiting.cycles,
-                **sizes,
-            )
-        )
-        if is_the_rise or not rate:
-            return findings
-    if rate:
-        least = _TELLING_SHARE * rate.value
-        telling = [h for h in found if h.still_growing and h.bytes_per_second >= least][:_MOST_HOLDERS]
-        visible = sum(holder.bytes_per_second for holder in telling)
-        for rank, holder in enumerate(telling):
-            share: Rate = rate.scaled(holder.bytes_per_second / visible)
-            findings.append(
-                replace(held_by(case, holder, share, None if rank else site, _free_bytes(case)), layer="device")
-            )
-        if not telling:
-            unowned = NATIVE_CODE if len(snapshots) >= 2 else None
-            findings.append(case.finding("leak", "device", rate, site, holder=unowned, held="device tensors"))
-    elif curve.shape in _GROWN and curve.gain >= _LEAST_BOUNDED_BYTES:
-        names = (
-            {"holder": found[0].expression, "held": ", ".join(found[0].types)} if found else {"held": "device tensors"}
-        )
-        findings.append(
-            case.finding("bounded", "device", None, site, level_bytes=curve.gain, bytes_gained=curve.gain, **names)
-        )
-    return findings
+    return Memory(
+        layer="device",
+        rate=curve.per_second if curve.rises else None,
+        gain_bytes=curve.gain if curve.shape in _GROWN else 0.0,
+        least_bounded_bytes=LEAST_DRIVER_BYTES,
+        snapshots=snapshots,
+        holders=holders.find(snapshots, case.curves.is_between_steps),
+        garbage=garbage.find(snapshots),
+        sites=case.sites("device") or case.sites("running")[:1],
+        headroom_bytes=_free_bytes(case),
+    )
 
 
-def _outside(case: Case, curve: Curve) -> Finding:
+def _outside(case: Case, curve: Curve, trend: Trend) -> Finding:
     return case.finding(
-        "leak" if curve.rises else "bounded",
+        Facts("unexplained", trend),
         "device",
         curve.per_second if curve.rises else None,
         next(iter(case.sites("running")), None),
@@ -105,7 +81,7 @@ def _free_bytes(case: Case) -> float | None:
     return min((value for name, value in values.items() if name.startswith(meters.DEVICE_FREE_PREFIX)), default=None)
 
 
-def with_forecast(case: Case, finding: Finding) -> Finding:
+def _with_forecast(case: Case, finding: Finding) -> Finding:
     free = _free_bytes(case) if finding.layer == "device" and finding.kind in ALARMS else None
     return (
         replace(finding, seconds_to_device_limit=free / finding.bytes_per_second)

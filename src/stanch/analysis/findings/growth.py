@@ -1,81 +1,221 @@
-"""Findings of memory in use that keeps rising: who holds it, and whether it is a leak."""
+"""Share the growth of the memory in use out among its accounts. What they do not cover is called unexplained."""
 
 from dataclasses import replace
+from typing import Any
 
 from stanch import knowledge
 from stanch.analysis.findings.case import Case
+from stanch.analysis.findings.memory import Memory
 from stanch.analysis.findings.sites import Site
+from stanch.analysis.findings.table import Account, Bound, Facts, Trend
+from stanch.analysis.heap import garbage, holders
 from stanch.analysis.heap.expressions import NATIVE_CODE
 from stanch.analysis.heap.holders import Holder
 from stanch.analysis.meters.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES
 from stanch.model import meters
-from stanch.model.diagnosis import Finding, Verdict
+from stanch.model.diagnosis import Finding
 from stanch.trend.rate import Rate
 
-_TELLING_SHARE = 0.05
-_EXPLAINED_SHARE = 0.5
-_GARBAGE_SHARE = 0.3
-_FALLEN_SHARE = 0.1
-_MOST_HOLDERS = 4
-_SITE_SHARE_SLACK = 2.5
-_AMPLIFIED = 5
-_BEYOND_DOUBT = 4
+EXPLAINED_SHARE = 0.5  # Snapshots and meters cover different stretches, so their rates differ by up to this.
+_TELLING_SHARE = 0.05  # A smaller part of the growth gets no finding.
+_SEEN_SHARE = 0.25  # Growth that stops has often half happened before the first snapshot.
+_LEAST_GARBAGE_BYTES = 1_500_000  # Ordinary programs have up to this much waiting.
 _THREAD_CACHE_BYTES = 100_000  # malloc counts the free chunks that it keeps for each thread as in use.
+_MOST_COMPANIONS = 3
 _WORK_TYPES = ("Task", "Future", "coroutine", "_WorkItem")
+_NOTES = {
+    "native": "No Python object refers to these: an extension or the interpreter holds a reference.",
+    "lost": "Nothing points to these: an extension has not freed them, or has left a reference count too high.",
+    "threads": "Only a thread's stack or its thread-local data points to these.",
+    "type": "Read from outside, which shows no path, and does not tell garbage from objects in use. --inject does.",
+    "allocator": "Its blocks cannot be read, so what it keeps free counts too.",
+}
 
 
-def find(case: Case, piles: list[Finding]) -> list[Finding]:
-    """`piles` are the findings of threads and descriptors, which may be the same cause."""
-    rate = case.live_rate
-    if rate is None or rate.value <= 0 or is_garbage(case):
-        return []
-    growing = [holder for holder in case.holders if holder.still_growing]
-    telling = [holder for holder in growing if holder.bytes_per_second >= _TELLING_SHARE * rate.value][:_MOST_HOLDERS]
-    visible = sum(holder.bytes_per_second for holder in telling)
-    if piles:
-        # Threads and descriptors carry memory with them. Only plain data beside them is a cause of its own.
-        plain = [holder for holder in telling if not holder.is_opaque and holder.is_users]
-        site = case.best_site() if plain and plain[0].bytes_per_second >= _EXPLAINED_SHARE * rate.value else None
-        return [held_by(case, holder, None, None if rank else site) for rank, holder in enumerate(plain)]
-    if visible >= _EXPLAINED_SHARE * rate.value:
-        return _amplified(case, _with_sites(case, telling, rate, visible))
+def find(case: Case, memory: Memory) -> list[Finding]:
+    waiting = _garbage(case, memory)
+    if waiting and waiting.bytes_per_second:
+        return [waiting]
+    if memory.rate and memory.rate.value > 0:
+        return _rising(case, memory, memory.rate) + ([waiting] if waiting else [])
+    is_garbage = waiting and (waiting.level_bytes or 0) >= _SEEN_SHARE * memory.gain_bytes
+    return [finding for finding in (waiting, None if is_garbage else _stopped(case, memory)) if finding]
 
-    owners = [holder for holder in telling if holder.is_opaque or not holder.is_users]
-    owners = owners or [holder for holder in growing if holder.is_opaque and holder.is_users]
-    if owners and not _has_unseen_objects(case, growing):
-        site = case.best_site()
-        owner = held_by(case, owners[0], rate, site)
+
+def _garbage(case: Case, memory: Memory) -> Finding | None:
+    """It has a rate if it is what the rise is made of."""
+    found, rate = memory.garbage, memory.rate
+    if found is None:
+        return None
+    in_use = sum(holder.bytes_per_second for holder in memory.holders if holder.still_growing)
+    is_the_rise = bool(rate and found.bytes_per_second >= max(_SEEN_SHARE * rate.value, in_use))
+    # Garbage that start-up left, and that no collection touches, does not matter.
+    is_moving = (
+        2 * found.swing_bytes >= _LEAST_GARBAGE_BYTES or (case.curves.gained(meters.COLLECTED_OBJECTS) or 0) > 1000
+    )
+    if not is_the_rise and not (found.peak_bytes >= _LEAST_GARBAGE_BYTES and (is_moving or memory.layer)):
+        return None
+    return case.finding(
+        Facts("garbage", "rising" if is_the_rise else "stopped"),
+        memory.layer or "python",
+        rate if is_the_rise else None,
+        _first(memory.sites),
+        holder=garbage.HOLDER,
+        held=found.cycles,
+        level_bytes=found.peak_bytes,
+        bytes_gained=found.peak_bytes,
+    )
+
+
+def _rising(case: Case, memory: Memory, rate: Rate) -> list[Finding]:
+    growing = [holder for holder in memory.holders if holder.still_growing]
+    whole = max(rate.value, sum(holder.bytes_per_second for holder in growing))
+    telling = [holder for holder in growing if holder.bytes_per_second >= _TELLING_SHARE * whole]
+    seen = sum(holder.bytes_per_second for holder in telling)
+    if seen >= EXPLAINED_SHARE * whole:
+        return _shared_out(case, memory, telling, rate.scaled(whole / rate.value))
+    # Without a ledger, an extension's objects weigh only themselves. The rest is taken to be theirs.
+    if not case.has_ledger and (
+        owner := next((h for h in growing if h.is_opaque and (h.is_users or h in telling)), None)
+    ):
         note = (
-            f"The heap shows {visible / rate.value:.0%} of the growth. "
-            "The rest is native memory that grows in step with these objects."
+            f"The heap shows {seen / whole:.0%} of the growth. The rest is native memory that grows in step with these."
         )
-        held = f"{owner.held}; {site.fact.words}" if site and site.fact else owner.held
-        owner = replace(owner, layer="native", held=held, notes=(note, *owner.notes))
-        others = [held_by(case, holder, None, None) for holder in telling if holder not in owners]
-        return _amplified(case, [owner, *others])
-    if _is_faint(case) or _is_doubtful(case, rate):
-        return [held_by(case, holder, None, None) for holder in telling if holder.is_users]
+        finding = held_by(case, memory, replace(owner, is_native=True), "rising", rate, _first(memory.sites))
+        return [replace(finding, notes=(note, *finding.notes))]
+    named = [held_by(case, memory, holder, "rising", holder.bytes_per_second, None) for holder in telling]
+    if memory.layer is None and _is_faint(case):
+        return [finding for finding, holder in zip(named, telling, strict=True) if holder.is_users]
+    return [_unexplained(case, memory, rate.scaled(1 - seen / whole)), *named]
+
+
+def _shared_out(case: Case, memory: Memory, telling: list[Holder], rate: Rate) -> list[Finding]:
+    """Give the largest holder the largest site, and so on while their shares of the growth agree."""
+    seen, findings = sum(holder.bytes_per_second for holder in telling), []
+    if memory.layer is None and _is_faint(case):
+        telling = [holder for holder in telling if holder.root in ("module", "frame", "library", "native")]
+    for rank, holder in enumerate(telling):
+        share, site = holder.bytes_per_second / seen, _first(memory.sites[rank:])
+        if rank and site and not EXPLAINED_SHARE <= site.share / share <= 1 / EXPLAINED_SHARE:
+            site = None
+        findings.append(held_by(case, memory, holder, "rising", rate.scaled(share), site))
+    return findings
+
+
+def _stopped(case: Case, memory: Memory) -> Finding | None:
+    gain, site = memory.gain_bytes, _first(memory.sites)
+    if gain < memory.least_bounded_bytes or (memory.layer is None and is_unsettled(case, memory)):
+        return None
+    return stopped(case, memory, gain, site)
+
+
+def stopped(case: Case, memory: Memory, gain: float, site: Site | None) -> Finding:
+    sizes: dict[str, Any] = {"bytes_gained": gain, "level_bytes": gain}
+    holder = max(memory.holders, key=lambda holder: holder.bytes_gained, default=None)
+    if holder and min(holder.total_bytes, holder.bytes_gained / _SEEN_SHARE) >= _SEEN_SHARE * gain:
+        return replace(held_by(case, memory, holder, "stopped", None, site), **sizes)
+    facts = Facts("free" if _is_arena(site) else "unexplained", "stopped")
+    # It may have filled before the snapshots began.
+    if memory.snapshots and (full := holders.full_container(memory.snapshots[-1], gain, case.curves.is_between_steps)):
+        return case.finding(
+            Facts("in use", "stopped"), memory.layer or "python", None, site, holder=full[0], held=full[1], **sizes
+        )
+    is_native = case.curves.blocks.clear_gain * meters.BYTES_PER_BLOCK < case.curves.native.gain
+    layer = memory.layer or ("native" if is_native else "python")
+    held = "device tensors" if memory.layer else describe_native(site) if is_native else None
+    return case.finding(facts, layer, None, site, held=held, **sizes)
+
+
+def is_unsettled(case: Case, memory: Memory) -> bool:
+    """Tell whether a material amount of memory is still being gained, but unevenly or over too few samples."""
+    curves = case.curves
+    live = (curves.resident if curves.native.shape == "unknown" else curves.native, curves.blocks)
+    is_open = any(curve.shape == "slowing" or (curve.shape == "unknown" and curve.gain) for curve in live)
+    return is_open and memory.gain_bytes >= memory.least_bounded_bytes and not _is_arena(_first(memory.sites))
+
+
+def held_by(
+    case: Case, memory: Memory, holder: Holder, trend: Trend, rate: Rate | float | None, site: Site | None
+) -> Finding:
+    fact = knowledge.about("holder", f"{holder.expression} {holder.owner_type} {' '.join(holder.types)}")
+    if holder.is_native and not fact:
+        fact = (site and site.fact) or knowledge.about(
+            "frames", "\n".join(f"{name.partition('::')[0]} {name}" for name in holder.types)
+        )
+    notes = [_NOTES.get(holder.root), fact and fact.advice]
+    account: Account = (
+        "pool" if holder.root == "allocator" else "unexplained" if holder.root == "unexplained" else "in use"
+    )
+    bound: Bound | None = None
+    level = None
+    if trend == "stopped" and holder.is_native and fact and fact.kind == "allocator":
+        account = "free"
+    elif holder.is_served or _waits_its_turn(memory, holder):
+        bound = "served"
+    elif fact and fact.kind == "bounded":
+        bound = "one job"
+    elif most := holder.reserved_bytes or holder.limit_bytes:
+        fits = memory.headroom_bytes is None or most - holder.total_bytes < memory.headroom_bytes
+        bound, level = ("reserved" if holder.reserved_bytes else "fits", most) if fits else (None, None)
+        words = f"{holder.limit_items:,} entries" if holder.limit_items else f"the {most / 1e6:,.0f} MB reserved for it"
+        notes.append(f"It is limited to {words}" + ("." if fits else ", which will not fit."))
+    if holder.companions:
+        notes.append(f"This includes what grows with it: {', '.join(holder.companions[:_MOST_COMPANIONS])}.")
+    words = (
+        fact.words if fact else describe_native(site) if holder.root in ("lost", "threads") and holder.is_native else ""
+    )
+    finding = case.finding(
+        Facts(account, trend, bound),
+        memory.layer or ("native" if holder.is_native else "python"),
+        rate,
+        site,
+        holder=None if holder.root == "type" else holder.expression,
+        held=", ".join(holder.types) + (f" ({words})" if words else ""),
+        level_bytes=level,
+        kept_at=holder.kept_at,
+        notes=tuple(filter(None, notes)),
+    )
+    return replace(finding, notes=tuple(dict.fromkeys(finding.notes)))
+
+
+def _waits_its_turn(memory: Memory, holder: Holder) -> bool:
+    """Tasks in a queue are held by whoever started them too."""
+    speed = holder.items_per_second
+    is_work = any(name in held for name in _WORK_TYPES for held in holder.types)
+    return is_work and any(
+        other.is_served and other.still_growing and speed / 2 <= other.items_per_second <= speed * 2
+        for other in memory.holders
+    )
+
+
+def _unexplained(case: Case, memory: Memory, rate: Rate) -> Finding:
+    site, curves = _first(memory.sites), case.curves
+    has_looked = len(memory.snapshots) >= 2
+    holder = NATIVE_CODE if has_looked and not case.has_ledger else None
+    facts = Facts("unexplained", "rising")
+    if memory.layer:
+        return case.finding(
+            facts, memory.layer, rate, site, holder=NATIVE_CODE if has_looked else None, held="device tensors"
+        )
     if _may_be_unseen_garbage(case):
         note = (
             "Collections have freed memory, and no heap snapshot shows whether they will free this too. Run it longer."
         )
-        return [case.finding("inconclusive", "python", rate, case.best_site(), held="Python objects", notes=(note,))]
-    rest = rate.scaled(1 - visible / rate.value)
-    return _amplified(case, [_unowned(case, rest), *(held_by(case, holder, None, None) for holder in telling)])
-
-
-def is_garbage(case: Case) -> bool:
-    """Tell whether the rise is mostly of objects that wait for the cycle collector."""
-    garbage, rate = case.garbage, case.live_rate
-    if garbage is None or rate is None:
-        return False
-    growing = [holder for holder in case.holders if holder.still_growing]
-    if garbage.bytes_per_second >= max(_GARBAGE_SHARE * rate.value, sum(h.bytes_per_second for h in growing)):
-        return True
-    # The size of Python's blocks is only guessed at, so they are compared by count.
-    blocks, reachable = case.curves.blocks.speed, sum(h.objects_gained / h.seconds for h in growing)
-    explains_blocks = blocks > 0 and garbage.objects_per_second >= max(_GARBAGE_SHARE * blocks, 2 * reachable)
-    return explains_blocks and garbage.bytes_per_second >= _GARBAGE_SHARE * case.curves.native.speed
+        return case.finding(
+            Facts("unexplained", "undecided"), "python", rate, site, held="Python objects", notes=(note,)
+        )
+    is_traced = site is not None and site.evidence == "allocated"
+    type_name = site.type_name if site and is_traced else None
+    are_objects = curves.blocks.speed * meters.BYTES_PER_BLOCK >= curves.native.speed and curves.blocks.rises
+    held = None
+    if curves.shared.speed > curves.native.speed:
+        held = "shared memory"
+    elif are_objects or (type_name and site and site.library):
+        held = f"{type_name or 'Python'} objects"
+    elif has_looked or is_traced:
+        held = describe_native(site)
+    notes = ("This growth is unexplained: no account in the snapshots gains it.",) if has_looked else ()
+    return case.finding(facts, "python" if are_objects else "native", rate, site, holder=holder, held=held, notes=notes)
 
 
 def _is_faint(case: Case) -> bool:
@@ -87,101 +227,14 @@ def _is_faint(case: Case) -> bool:
     return curves.is_between_steps and not is_clear and not (curves.blocks.rises and curves.blocks.gain >= LEAST_BLOCKS)
 
 
-def _is_doubtful(case: Case, rate: Rate) -> bool:
-    """Tell whether the rise may be the luck of where in their steps the samples fell."""
-    rising = [curve for curve in case.curves.all if curve.rises]
-    return rate.low <= 0 and all(curve.gain < _BEYOND_DOUBT * curve.noise for curve in rising)
-
-
 def _may_be_unseen_garbage(case: Case) -> bool:
     """Tell whether objects that once fell to a collection rose again after the last snapshot."""
     curves = case.curves
     middle_seconds = (curves.blocks.since_seconds + curves.end_seconds) / 2
-    has_fallen = _FALLEN_SHARE * curves.blocks.gain <= curves.blocks.noise
-    has_collected = (curves.gained(meters.COLLECTED_OBJECTS) or 0) >= _FALLEN_SHARE * curves.blocks.noise
+    has_fallen = 2 * _TELLING_SHARE * curves.blocks.gain <= curves.blocks.noise
+    has_collected = (curves.gained(meters.COLLECTED_OBJECTS) or 0) >= 2 * _TELLING_SHARE * curves.blocks.noise
     is_unseen = all(snapshot.seconds < middle_seconds for snapshot in case.snapshots)
     return curves.blocks.rises and has_fallen and has_collected and is_unseen
-
-
-def _has_unseen_objects(case: Case, growing: list[Holder]) -> bool:
-    """Tell whether the growth is mostly of Python objects that no snapshot reached."""
-    seen = sum(holder.objects_gained / holder.seconds for holder in growing)
-    blocks = case.curves.blocks.speed
-    return seen < 0.1 * blocks and blocks * meters.BYTES_PER_BLOCK >= case.curves.native.speed
-
-
-def _with_sites(case: Case, holders: list[Holder], rate: Rate, visible: float) -> list[Finding]:
-    """Give the largest holder the largest site, and so on while their shares of the growth agree."""
-    sites = case.sites("allocated")
-    rate = rate.scaled(max(1.0, visible / rate.value))  # The meter of blocks can only guess at their size.
-    findings = []
-    for rank, holder in enumerate(holders):
-        share = holder.bytes_per_second / visible
-        site = sites[rank] if rank < len(sites) else None
-        if rank == 0:
-            site = case.best_site()
-        elif site and not 1 / _SITE_SHARE_SLACK <= site.share / share <= _SITE_SHARE_SLACK:
-            site = None
-        findings.append(held_by(case, holder, rate.scaled(share), site))
-    is_backlog = any(finding.kind == "backlog" for finding in findings)
-    # Tasks that wait their turn are held both by the queue and by whoever started them.
-    return [replace(f, kind="backlog") if is_backlog and _is_work(f.held) else f for f in findings]
-
-
-def _is_work(held: str | None) -> bool:
-    return any(name in (held or "") for name in _WORK_TYPES)
-
-
-def held_by(case: Case, holder: Holder, rate: Rate | None, site: Site | None, headroom: float | None = None) -> Finding:
-    fact = knowledge.about("holder", f"{holder.expression} {holder.owner_type} {' '.join(holder.types)}")
-    notes: tuple[str, ...] = (fact.advice,) if fact and fact.advice else ()
-    kind: Verdict = "leak"
-    level = None
-    if holder.is_served or (_is_work(" ".join(holder.types)) and _waits_its_turn(case, holder)):
-        kind = "backlog"
-    elif fact and fact.kind == "bounded":
-        kind = "bounded"
-    elif holder.limit_bytes is not None:
-        headroom = headroom or case.curves.last(meters.HEADROOM_BYTES)
-        fits = headroom is None or holder.limit_bytes - holder.total_bytes < headroom
-        kind, level = ("bounded", holder.limit_bytes) if fits else ("leak", None)
-        notes += (f"It is limited to {holder.limit_items:,} entries" + ("." if fits else ", which will not fit."),)
-    if holder.expression.startswith(NATIVE_CODE):
-        notes += ("No Python object refers to these: an extension or the interpreter holds a reference.",)
-    held = ", ".join(holder.types) + (f" ({fact.words})" if fact else "")
-    speed = rate or holder.bytes_per_second
-    return case.finding(
-        kind, "python", speed, site, holder=holder.expression, held=held, level_bytes=level, notes=notes
-    )
-
-
-def _waits_its_turn(case: Case, holder: Holder) -> bool:
-    speed = holder.items_per_second
-    return any(o.is_served and o.still_growing and speed / 2 <= o.items_per_second <= speed * 2 for o in case.holders)
-
-
-def _unowned(case: Case, rate: Rate) -> Finding:
-    """Describe growth that no path from Python leads to."""
-    site, curves = case.best_site(), case.curves
-    has_looked = len(case.snapshots) >= 2
-    is_traced = site is not None and site.evidence == "allocated"
-    type_name = site.type_name if site and is_traced else None
-    are_objects = curves.blocks.speed * meters.BYTES_PER_BLOCK >= curves.native.speed and curves.blocks.rises
-    notes: tuple[str, ...] = ()
-    if are_objects or (type_name and site and site.library):
-        held = f"{type_name or 'Python'} objects"
-        if has_looked:
-            notes = ("No Python object refers to these: an extension has most likely left a reference count too high.",)
-    elif not has_looked and not is_traced and not curves.shared.speed:
-        held = None
-    elif curves.shared.speed > curves.native.speed:
-        held = "shared memory"
-    else:
-        held = describe_native(site)
-    holder = NATIVE_CODE if has_looked else None
-    return case.finding(
-        "leak", "python" if are_objects else "native", rate, site, holder=holder, held=held, notes=notes
-    )
 
 
 def describe_native(site: Site | None) -> str:
@@ -190,9 +243,10 @@ def describe_native(site: Site | None) -> str:
     return f"memory allocated by {site.library}" if site and site.library else "native memory"
 
 
-def _amplified(case: Case, findings: list[Finding]) -> list[Finding]:
-    rate, free = case.live_rate, case.curves.free
-    if not rate or not case.free_explains or free.speed < _AMPLIFIED * rate.value:
-        return findings
-    note = f"What leaks pins free heap around it, so the process grows {free.speed / rate.value:,.0f} times as fast."
-    return [replace(findings[0], notes=(note, *findings[0].notes)), *findings[1:]]
+def _is_arena(site: Site | None) -> bool:
+    """An arena grows at each new peak."""
+    return bool(site and site.fact and site.fact.kind == "allocator")
+
+
+def _first(sites: list[Site]) -> Site | None:
+    return next(iter(sites), None)

@@ -3,7 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
+from stanch.analysis.findings import growth
 from stanch.analysis.findings.case import Case
+from stanch.analysis.findings.memory import Memory
+from stanch.analysis.findings.table import Facts
 from stanch.analysis.heap.holders import Holder
 from stanch.analysis.meters.curves import LEAST_DESCRIPTORS, LEAST_THREADS, Curve
 from stanch.analysis.meters.phases import until_exit
@@ -12,6 +15,7 @@ from stanch.model.diagnosis import Finding
 
 _MOST_PER_ITEM = 8  # One object may stand for a few threads or descriptors, or a few objects for one.
 _TELLING_SHARE = 0.25
+_BESIDE_SHARE = 0.05  # Of the growth, for a cause of its own.
 _BUSY_SHARE = 0.5
 _DRAINING_CPU_SHARE = 0.25
 
@@ -21,12 +25,36 @@ def find(case: Case) -> list[Finding]:
     return [finding for finding in findings if finding]
 
 
-def without(case: Case, pile: Finding, bytes_per_second: float) -> Finding:
-    """Take from a pile's rate what another finding explains."""
-    rest = pile.bytes_per_second and max(0.0, pile.bytes_per_second - bytes_per_second)
+def apart_from(case: Case, memory: Memory, found: list[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """Threads and descriptors carry memory with them. Return them without the causes beside them, and those."""
+    whole = memory.rate.value if memory.rate else 0.0
+    curves = [curve for curve in (case.curves.threads, case.curves.descriptors) if curve.speed]
+    beside = [
+        holder
+        for holder in memory.holders
+        if holder.still_growing and holder.is_users and holder.bytes_per_second >= _BESIDE_SHARE * whole > 0
+        if not holder.is_opaque or (case.has_ledger and curves and not any(_is_in_step(holder, c) for c in curves))
+    ]
+    explained = sum(holder.bytes_per_second for holder in beside)
+    site = next(iter(memory.sites), None) if explained >= growth.EXPLAINED_SHARE * whole else None
+    others = [
+        growth.held_by(case, memory, holder, "rising", holder.bytes_per_second, None if rank else site)
+        for rank, holder in enumerate(beside)
+    ]
+    return [_without(case, finding, explained) for finding in found] if beside else found, others
+
+
+def _without(case: Case, finding: Finding, bytes_per_second: float) -> Finding:
+    rest = finding.bytes_per_second and max(0.0, finding.bytes_per_second - bytes_per_second)
     return replace(
-        pile, bytes_per_second=rest, bytes_per_step=case.curves.per_step(rest), bytes_per_second_interval=None
+        finding, bytes_per_second=rest, bytes_per_step=case.curves.per_step(rest), bytes_per_second_interval=None
     )
+
+
+def _is_in_step(holder: Holder, curve: Curve) -> bool:
+    """Without entries of its own, a holder may be what the threads fill."""
+    speed = holder.items_per_second
+    return not speed or curve.speed / _MOST_PER_ITEM <= speed <= curve.speed * _MOST_PER_ITEM
 
 
 def _threads(case: Case) -> Finding | None:
@@ -41,7 +69,7 @@ def _threads(case: Case) -> Finding | None:
     names = [name for name, count in kinds.most_common(2) if count > 1]
     held = "threads" + (": " + ", ".join(names) if names else "")
     return case.finding(
-        "backlog" if is_backlog else "leak",
+        Facts("in use", "rising", "served" if is_backlog else None),
         "threads",
         case.live_rate or (case.curves.resident.per_second if case.curves.resident.rises else None),
         next(iter(case.sites("threads")), None),
@@ -82,7 +110,7 @@ def _descriptors(case: Case) -> Finding | None:
     held = "descriptors" + (f" ({', '.join(kinds)})" if kinds else "")
     has_threads = case.curves.threads.rises
     return case.finding(
-        "backlog" if _threads_are_working(case) else "leak",
+        Facts("in use", "rising", "served" if _threads_are_working(case) else None),
         "descriptors",
         None if has_threads else case.live_rate,
         next(iter(case.sites("descriptors")), None) or case.best_site(),
@@ -95,13 +123,14 @@ def _descriptors(case: Case) -> Finding | None:
 
 def _holder_in_step(case: Case, curve: Curve) -> Holder | None:
     """Return the holder whose objects multiply in step with the meter, the user's before a library's."""
-    speed = curve.speed
     in_step = [
         holder
         for holder in case.holders
         if holder.still_growing
         and holder.is_opaque
         and not holder.is_thread_local
-        and speed / _MOST_PER_ITEM <= holder.items_per_second <= speed * _MOST_PER_ITEM
+        and holder.root not in ("lost", "threads", "globals", "type")
+        and holder.items_per_second
+        and _is_in_step(holder, curve)
     ]
     return max(in_step, key=lambda holder: (holder.is_users, holder.bytes_per_second), default=None)

@@ -60,11 +60,14 @@ def _site(stacks: list[Stack], evidence: SiteEvidence, share: float) -> Site:
     fact = next((f for f, amount in facts.most_common() if f and amount >= _FACT_SHARE * _amount(stacks)), None)
     native = _innermost(heaviest, "native")
     type_name = cpython.type_made_by([frame.function for frame in heaviest.frames[:_TYPE_DEPTH]])
-    return Site(_telling(heaviest.frames), evidence, share, fact, native and _library(native), type_name)
+    return Site(telling(heaviest.frames), evidence, share, fact, native and _library(native), type_name)
 
 
-def _telling(frames: Sequence[Frame]) -> tuple[str, ...]:
-    """Return the user's line, then the way into the library and the end of the way, in Python and in native code."""
+def telling(frames: Sequence[Frame], is_whole: bool = False) -> tuple[str, ...]:
+    """Return the user's line, then the way into the library and the end of the way, in Python and in native code.
+
+    The whole of a stack has the user's callers too.
+    """
     inward = [frame for frame in reversed(frames) if frame.owner != "interpreter" and "runpy" not in frame.file]
     users = [frame for frame in inward if frame.owner == "user"]
     # The user's code may be a callback of a library that other code of the user's has called.
@@ -77,7 +80,8 @@ def _telling(frames: Sequence[Frame]) -> tuple[str, ...]:
     by_importance = [*users[-1:], *python[-1:], *native[-1:], *python[:1], *native[:1], *native[-2:], *python[-3:]]
     chosen = list(dict.fromkeys(by_importance))[:MOST_FRAMES]
     ordered = users[-1:] + [frame for frame in inside if frame in chosen]
-    return tuple(dict.fromkeys(map(_describe, ordered)))[:MOST_FRAMES]
+    callers = users[-MOST_FRAMES:-1] if is_whole else []
+    return tuple(dict.fromkeys(map(_describe, callers + ordered)))[: MOST_FRAMES + len(callers)]
 
 
 def _describe(frame: Frame) -> str:

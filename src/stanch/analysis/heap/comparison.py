@@ -32,6 +32,9 @@ class Comparison:
     def series(self, index: int, field: str) -> list[int]:
         return [getattr(past[index], field, 0) for past in self._pasts]
 
+    def kept_at(self, index: int) -> tuple[str, ...]:
+        return next((node.kept_at for past in reversed(self._pasts) if (node := past[index]) and node.kept_at), ())
+
     def gain(self, index: int, first: int, last: int) -> int:
         return self._totals[last][index] - self._totals[first][index]
 

@@ -8,7 +8,7 @@ from statistics import median_low
 
 from stanch.analysis.heap.comparison import Comparison
 from stanch.analysis.heap.expressions import express, path_to
-from stanch.model.records import HeapNode, Snapshot
+from stanch.model.records import HeapNode, Root, Snapshot
 
 _LEAST_USUAL_PACE = 0.15
 _MOST_IMPORT_BYTES = 300_000
@@ -19,6 +19,10 @@ _LEAST_BYTES = 256
 _LEAST_BYTES_WITHOUT_ITEMS = 64_000
 _MOST_FULL_PER_GAIN = 3  # The first of its growth passes for warm-up.
 _MOST_TYPES = 3
+_LEAST_TURNOVER = 0.1  # Of what a queue gains, it must also have released this share.
+_OWN_PACKAGES = ("stanch.", "memray")
+_UNOWNED = ("native", "lost", "threads")
+_UNNAMED = (*_UNOWNED, "type")
 _SEALED = ("functools._lru_cache_wrapper", "_queue.SimpleQueue")  # Their insides have no names.
 _PLAIN_TYPES = frozenset(
     {"dict", "list", "tuple", "set", "frozenset", "str", "bytes", "bytearray", "int", "float", "cell", "method"}
@@ -54,6 +58,18 @@ class Holder:
     is_users: bool
     is_thread_local: bool
     """It grows because there are more and more threads with such a local."""
+    index: int
+    """Of the container's node in the last snapshot."""
+    root: Root
+    is_native: bool
+    """Most of its gain is in blocks that are no Python objects."""
+    reserved_bytes: float | None
+    """Its full size, if it had that from the start and is only being filled."""
+    family: tuple[object, ...]
+    """The same for the holders inside one object of a library, which a user cannot tell apart."""
+    kept_at: tuple[str, ...]
+    companions: tuple[str, ...] = ()
+    """The others of its family, whose gains it includes."""
 
     @property
     def bytes_per_second(self) -> float:
@@ -69,15 +85,24 @@ def find(snapshots: Sequence[Snapshot], is_trial: bool = False) -> list[Holder]:
     if len(snapshots) < 2 or snapshots[0].seconds == snapshots[-1].seconds:
         return []
     heap = Comparison(snapshots)
-    roots = [index for index, node in enumerate(heap.nodes) if node.root not in ("", "garbage") and _grows(heap, index)]
+    roots = [index for index, node in enumerate(heap.nodes) if is_in_use(node) and _grows(heap, index)]
     holders = [holder for root in roots for holder in _holders_under(heap, root, is_trial)]
-    return _merge_insides(sorted(holders, key=lambda holder: -holder.bytes_per_second))
+    return _merge_families(sorted(holders, key=lambda holder: -holder.bytes_per_second))
+
+
+def is_in_use(node: HeapNode) -> bool:
+    """Tell whether a node is a root whose memory the program may still need."""
+    return node.root not in ("", "garbage", "free", "files") and not is_stanchs(node)
+
+
+def is_stanchs(node: HeapNode) -> bool:
+    return node.root in ("library", "globals") and node.label.startswith(_OWN_PACKAGES)
 
 
 def largest(snapshot: Snapshot) -> tuple[str | None, str | None]:
     """Return the expression and the type of what holds the most in one snapshot."""
     nodes = snapshot.nodes
-    roots = [index for index, node in enumerate(nodes) if node.root and node.total_bytes]
+    roots = [index for index, node in enumerate(nodes) if is_in_use(node) and node.total_bytes]
     if not roots:
         return None, None
     root = max(roots, key=lambda index: nodes[index].total_bytes)
@@ -100,21 +125,26 @@ def heavy(snapshot: Snapshot, least_bytes: float) -> list[tuple[str, int]]:
     return [(express(path_to(snapshot.nodes, index)), size) for index, size in sizes if size >= least_bytes]
 
 
-def _merge_insides(holders: list[Holder]) -> list[Holder]:
-    """Make one holder of several inside one extension object, or inside native code: the user can reach no further."""
-    merged: dict[str, Holder] = {}
-    for index, holder in enumerate(holders):
-        outside, is_inside, _ = holder.expression.partition(" → <")
-        key = outside if is_inside and holder.still_growing else str(index)
+def _merge_families(holders: list[Holder]) -> list[Holder]:
+    """One leak is one holder. It goes by the name of its largest part."""
+    merged: dict[object, Holder] = {}
+    for holder in holders:
+        key = holder.family, holder.still_growing, holder.limit_items
         if first := merged.get(key):
             is_telling = holder.bytes_per_second >= _OWN_SHARE / 10 * first.bytes_per_second
+            # Many small objects can tell more than the bytes that hang on them.
+            is_telling |= holder.root == "type" and holder.items_gained >= first.items_gained / 2
+            outside, is_inside, _ = first.expression.partition(" → <")
+            is_beside = is_telling and is_inside and holder.expression.startswith(outside)
             holder = replace(
                 first,
-                expression=outside if is_telling else first.expression,
+                expression=outside if is_beside else first.expression,
                 types=tuple(dict.fromkeys(first.types + (holder.types[:1] if is_telling else ())))[: 2 * _MOST_TYPES],
                 bytes_gained=first.bytes_gained + holder.bytes_per_second * first.seconds,
                 objects_gained=first.objects_gained + holder.objects_gained * first.seconds / holder.seconds,
                 total_bytes=first.total_bytes + holder.total_bytes,
+                is_served=first.is_served or (is_telling and holder.is_served),
+                companions=first.companions + (holder.expression,) * (is_telling and holder.root not in _UNNAMED),
             )
         merged[key] = holder
     return sorted(merged.values(), key=lambda holder: -holder.bytes_per_second)
@@ -169,11 +199,18 @@ def _describe(heap: Comparison, index: int, first: int, last: int, gain: int, is
     if contents[0] in _PLAIN_TYPES:  # What is inside an extension's object says more than a list in it does.
         contents[:0] = [step.type_name for step in path if not step.label and step.type_name not in _PLAIN_TYPES]
 
-    limit = node.limit or (path[-2].limit if len(path) > 1 else None)
+    limit = node.limit
     if not limit or items <= 0 or node.items > limit or _multiplies(heap, index):
         limit = None
     heads = heap.series(index, "oldest")[first : last + 1]
     is_users = path[0].root in ("module", "frame")
+    is_native = 2 * gained(index, "native_bytes") >= gain
+    if is_native:
+        contents += [name for part in (node, *below) for name in part.classes.split(", ") if name]
+    if path[0].root in ("globals", "threads", "allocator", "shared", "unexplained") and len(contents) > 1:
+        del contents[0]  # It is the account's own name.
+    is_prefilled = gained(index, "total_bytes") + gained(index, "untouched_bytes") < _OWN_SHARE * gain
+    sealed = [step for step in path[1:] if "." in step.type_name and step.type_name not in _PLAIN_TYPES]
     paces = [heap.pace(index, i, i + 1) / (heap.pace(index, first, last) or 1.0) for i in range(first, last)]
     is_persistent = is_users or _is_persistent(
         paces, [gap in heap.gaps_with_imports for gap in range(first, last)], items, gain
@@ -193,11 +230,29 @@ def _describe(heap: Comparison, index: int, first: int, last: int, gain: int, is
         last_pace=paces[-1],
         limit_items=limit,
         limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
-        is_served=all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2],
+        is_served=(all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2])
+        or _turns_over(heap.series(index, "released_bytes")[first : last + 1], heap.bytes(index)[first : last + 1]),
+        index=index,
+        root=path[0].root,
+        kept_at=heap.kept_at(index),
+        is_native=is_native,
+        reserved_bytes=node.total_bytes + node.untouched_bytes if is_prefilled and node.untouched_bytes else None,
+        family=_UNOWNED
+        if path[0].root in _UNOWNED
+        else ("type",)
+        if node.root == "type"
+        else (id(sealed[0] if sealed else node),),
         is_opaque=not _PLAIN_TYPES.issuperset(contents) or not all(step.label for step in path),
         is_users=is_users,
         is_thread_local=path[0].root.endswith("frame") and _multiplies(heap, path[1].parent if path[1:] else index),
     )
+
+
+def _turns_over(released: list[int], totals: list[int]) -> bool:
+    """Tell a queue in native code: what it lets go keeps up with what it gains, where a step's needs would not."""
+    gaps = list(zip(released[1:], (after - before for before, after in pairwise(totals)), strict=True))
+    keeps_up = all(gone >= _LEAST_TURNOVER * gain > 0 for gone, gain in gaps[-2:])
+    return len(gaps) > 2 and keeps_up and gaps[-1][0] >= 2 * gaps[0][0]
 
 
 def _is_persistent(paces: list[float], had_imports: list[bool], items: int, gain: int) -> bool:

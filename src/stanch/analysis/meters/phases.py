@@ -15,18 +15,39 @@ _IMPORT_BURST = 5
 _SUBSTANTIAL_SHARE = 0.25
 _IDLE_CPU_SHARE = 0.002
 _WARM_UP_SHARE = 0.04
+_LONGEST_START_UP_SECONDS = 4.0  # Too short a phase to be judged as a leak by itself.
 
 
 def working_phase(samples: Samples) -> Samples:
+    phases = _phases(samples)
+    return _without_warm_up(_last_substantial(phases)) if phases else []
+
+
+def earlier_phase(samples: Samples) -> Samples:
+    """Return the longest phase before the working one, if it is long enough to have been the program's real work."""
+    phases = _phases(samples)
+    last = _last_substantial(phases) if phases else []
+    earlier = max((phase for phase in phases if phase[0].seconds < last[0].seconds), key=_seconds, default=[])
+    is_long = earlier and _seconds(earlier) >= max(_seconds(last) / 2, _LONGEST_START_UP_SECONDS)
+    return _without_warm_up(earlier) if is_long else []
+
+
+def after_imports(samples: Samples) -> Samples:
+    return _last_substantial(_between_imports(samples)) if samples else samples
+
+
+def _phases(samples: Samples) -> list[Samples]:
     running = [sample for sample in until_exit(samples) if meters.CPU_SECONDS in sample.meters]
     if len(running) < 2:
-        return running
-    stretch = _last_substantial(_between_imports(_without_last_fall(running)))
+        return []
+    stretch = after_imports(_without_last_fall(running))
     phases = _loops(stretch)
-    if phases and max(map(_seconds, phases)) >= _SUBSTANTIAL_SHARE * _seconds(stretch):
-        stretch = _last_substantial(phases)
-    start = stretch[0].seconds + _WARM_UP_SHARE * _seconds(stretch)
-    return [sample for sample in stretch if sample.seconds >= start]
+    return phases if phases and max(map(_seconds, phases)) >= _SUBSTANTIAL_SHARE * _seconds(stretch) else [stretch]
+
+
+def _without_warm_up(phase: Samples) -> Samples:
+    start = phase[0].seconds + _WARM_UP_SHARE * _seconds(phase)
+    return [sample for sample in phase if sample.seconds >= start]
 
 
 def until_exit(samples: Samples) -> Samples:

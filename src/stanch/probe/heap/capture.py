@@ -26,12 +26,15 @@ _SMALLEST_BYTES = 8192  # Lighter paths stay in their parent's total.
 _MANY = 8
 _SMALLEST_NEAR_BYTES = 300
 _NEAR_DEPTH = 5
+_MODULES = ("module", "library")
 _DEEPEST = 24
 _MOST_NODES = 60_000
 
 
-def capture(kept: list[object], weigh: Weigh | None = None) -> tuple[list[tuple[object, ...]], dict[str, int]]:
-    """Return the nodes and a count of the threads. `weigh` turns a census into weights, or `None` if it cannot.
+def capture(
+    kept: list[object], weigh: Weigh | None = None
+) -> tuple[list[tuple[object, ...]], dict[str, int], dict[str, str]]:
+    """Return the nodes, a count of the threads, and the modules' files. `weigh` turns a census into weights, if it can.
 
     `kept` gains first all that refers to the program's objects, then what the adapters made.
     """
@@ -46,7 +49,13 @@ def capture(kept: list[object], weigh: Weigh | None = None) -> tuple[list[tuple[
     weights = weigh and weigh(census.of(forest))
     classes = census.reweigh(forest, weights) if weights else {}
     forest.sum_up()
-    return _rows(forest, Labeller(forest), classes), count_threads(forest)
+    return _rows(forest, Labeller(forest), classes), count_threads(forest), _module_files(forest)
+
+
+def _module_files(forest: Forest) -> dict[str, str]:
+    spaces = {name: forest.objects[numbers[0]] for (root, name), numbers in forest.roots.items() if root in _MODULES}
+    files = {name: space.get("__file__") for name, space in spaces.items() if type(space) is dict}
+    return {name: file for name, file in files.items() if type(file) is str}
 
 
 def _rows(forest: Forest, labeller: Labeller, classes: dict[int, str]) -> list[tuple[object, ...]]:

@@ -40,6 +40,9 @@ _READING_BYTES = 400 << 20
 _LEAST_DISK_BYTES = 512 << 20
 _CAPTURE_NICENESS = 10
 
+Described = tuple[Snapshot, dict[str, str]]
+"""With each module's file, which is not recorded."""
+
 
 class Evidence:
     """Shared by the watchers of a tree, so that together they stay within the machine's means."""
@@ -81,7 +84,7 @@ class Evidence:
         copy: int | None,
         seconds: float,
         pause_seconds: float,
-        done: Callable[[Snapshot | str], None],
+        done: Callable[[Described | str], None],
         on_unseen: Callable[[str], None],
     ) -> None:
         def collect() -> None:
@@ -99,13 +102,13 @@ class Evidence:
             self._copied_at = time.monotonic()
         self._start(collect)
 
-    def collect_ledger(self, pid: int, now: Callable[[], float], done: Callable[[Snapshot | str], None]) -> None:
+    def collect_ledger(self, pid: int, now: Callable[[], float], done: Callable[[Described | str], None]) -> None:
         """Read a running process that has no probe."""
 
         def collect() -> None:
             try:
                 accounts = self._ledgers.take(pid, pid, Path(f"/proc/{pid}/smaps"), None)[1]
-                done(Snapshot(now(), accounts, {}, 0.0, is_ledger=True))
+                done((Snapshot(now(), accounts, {}, 0.0, is_ledger=True), {}))
             except RefusedError as reason:
                 done(str(reason))
 
@@ -148,7 +151,7 @@ class Evidence:
 
     def _assemble(
         self, path: Path, copy: int | None, pid: int, snapshot: Snapshot, on_unseen: Callable[[str], None]
-    ) -> Snapshot | str:
+    ) -> Described | str:
         census, accounts = path.with_suffix(".census"), None
         if copy:
             smaps = path.with_suffix(".smaps")
@@ -175,7 +178,7 @@ class Evidence:
         if reason_given:
             return str(reason_given)
         nodes = (*map(HeapNode._make, heap[0]), *(accounts or ()))
-        return replace(snapshot, nodes=nodes, threads=heap[1], is_ledger=accounts is not None)
+        return replace(snapshot, nodes=nodes, threads=heap[1], is_ledger=accounts is not None), heap[2]
 
     def _await_copy(self, pid: int, *paths: Path) -> bool:
         """Wait for one of a copy's files. End one that has inherited a held lock, or whose memory the program needs."""

@@ -76,4 +76,6 @@ class Ledgers:
 
 def _root(row: Row) -> HeapNode:
     node = HeapNode(-1, row.label, row.label, row.root, row.blocks, 0, row.bytes, row.blocks, 0, None, 0, 0, "")
-    return node._replace(native_bytes=row.bytes, released_bytes=row.released_bytes, classes=row.classes)
+    return node._replace(
+        native_bytes=0 if row.is_python else row.bytes, released_bytes=row.released_bytes, classes=row.classes
+    )

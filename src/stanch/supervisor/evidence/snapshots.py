@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import partial
 
 from stanch.model import meters, wire
+from stanch.model.debug import describe_failure
 from stanch.model.records import Sample, Snapshot
-from stanch.supervisor.evidence.collector import SNAPSHOT_DEADLINE_SECONDS, Evidence
+from stanch.supervisor.evidence.collector import SNAPSHOT_DEADLINE_SECONDS, Described, Evidence
 from stanch.supervisor.evidence.subject import Subject
 from stanch.supervisor.link import RefusedError
 
@@ -33,6 +34,7 @@ class Snapshots:
         self.count = self._failures = 0
         self.gap_seconds = self.not_before_seconds = 0.0
         self._last = Sample(0.0, {})
+        self._newest: Snapshot | None = None
         self._on_their_way: list[None] = []  # Counted from two threads.
 
     @property
@@ -91,13 +93,24 @@ class Snapshots:
             self._on_their_way.append(None)
             self._evidence.collect_ledger(self._subject.pid, self._subject.now, partial(self._keep, sample))
 
-    def _keep(self, sample: Sample, snapshot: Snapshot | str) -> None:
+    def _keep(self, sample: Sample, snapshot: Described | str) -> None:
         self._on_their_way.pop()
-        if isinstance(snapshot, Snapshot):
+        if not isinstance(snapshot, str):
             self._failures = 0
-            self._subject.record(replace(snapshot, modules=int(sample.meters.get(meters.MODULES, 0))))
+            self._record(replace(snapshot[0], modules=int(sample.meters.get(meters.MODULES, 0))), snapshot[1])
             return
         self._failures += 1
         self.gap_seconds /= _GAP_GROWTH
         if self._failures >= 2:
             self._subject.note_unseen(f"Some heap snapshots: {snapshot}.")
+
+    def _record(self, snapshot: Snapshot, files: dict[str, str]) -> None:
+        from stanch.supervisor.evidence import keeping  # Not at the top, which `run` imports before it starts.
+
+        earlier, self._newest = self._newest, snapshot
+        try:
+            if earlier and earlier.seconds < snapshot.seconds:
+                snapshot = keeping.annotate(earlier, snapshot, files, self._subject.working_folder)
+        except Exception as error:
+            self._subject.note_unseen(f"The lines that keep the memory: {describe_failure(error)}.")
+        self._subject.record(snapshot)
