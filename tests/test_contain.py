@@ -1,6 +1,7 @@
 """`stanch.contain`, with real workers."""
 
 import asyncio
+import concurrent.futures
 import itertools
 import logging
 import os
@@ -38,8 +39,12 @@ class Model:
     def where(self):
         return os.getpid(), self.thread == threading.get_ident(), len(self.kept)
 
-    def fail(self):
-        raise KeyError("missing")
+    def fail(self, kind=KeyError):
+        raise kind("missing")
+
+    async def cancel_itself(self):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(1)
 
     def sleep(self, seconds):
         time.sleep(seconds)
@@ -157,16 +162,92 @@ def test_where_two_copies_do_not_fit_calls_wait(fresh_bytes, caplog):
     assert "two copies do not fit" in caplog.text
 
 
-def test_a_stream_that_is_not_read_neither_blocks_calls_for_good_nor_breaks_the_budget(fresh_bytes):
+@pytest.mark.parametrize("weights", [0, 60_000_000])
+def test_a_stream_whose_reader_calls_the_model_outlasts_handovers(fresh_bytes, weights):
+    budget = 2 * fresh_bytes + weights + 30e6
+    with stanch.contain(lambda: Model(weights), budget) as model:
+        failing = model.tokens("many")
+        for number, token in enumerate(model.tokens(400)):
+            assert model(token, leak=300_000) == number
+            assert model.stats.memory_bytes <= budget
+            time.sleep(0.002)
+        assert (number, model.stats.handovers >= 2) == (399, True)
+        with pytest.raises(TypeError, match="integer"):
+            next(failing)
+
+
+def test_calls_get_their_arguments_as_they_were():
+    import numpy
+
+    async def use(model):
+        batch, calls = numpy.zeros(10_000), []
+        for number in range(4):
+            batch[:] = number
+            calls.append(model.aio(batch))
+        return [result[-1] for result in await asyncio.gather(*calls)]
+
+    with stanch.contain(Model) as model:
+        assert asyncio.run(use(model)) == [0, 1, 2, 3]
+
+
+def test_assignments_are_refused():
+    with stanch.contain(Model) as model:
+        for proxy in (model, model.aio, model.kept):
+            with pytest.raises(AttributeError, match="size cannot be changed"):
+                proxy.size = 4
+        with pytest.raises(AttributeError, match="Set it in the factory"):
+            del model.size
+        assert model.size() == 3
+
+
+def test_exceptions_that_futures_and_loops_treat_as_their_own():
+    async def use(model):
+        for raised, seen in [
+            (StopIteration, RuntimeError),
+            (asyncio.CancelledError, stanch.WorkerError),
+            (concurrent.futures.CancelledError, concurrent.futures.CancelledError),
+            (KeyboardInterrupt, stanch.WorkerError),
+        ]:
+            with pytest.raises(seen):
+                await asyncio.wait_for(model.aio.fail(raised), 30)
+
+    with stanch.contain(Model) as model:
+        pid = model.where()[0]
+        asyncio.run(use(model))
+        with pytest.raises(stanch.WorkerError, match="CancelledError"):
+            model.cancel_itself()
+        assert (model.where()[0], model.stats.crashes) == (pid, 0)
+
+
+def test_an_item_that_a_cancelled_reader_was_waiting_for_is_not_lost():
+    async def use(model):
+        stream, busy = await model.aio.tokens(3), asyncio.ensure_future(model.aio.sleep(0.3))
+        await asyncio.sleep(0.05)
+        with suppress(asyncio.TimeoutError):
+            seen.append(await asyncio.wait_for(anext(stream), 0.01))
+        await busy
+        seen.extend([token async for token in stream])
+
+    seen = []
+    with stanch.contain(Model) as model:
+        asyncio.run(use(model))
+    assert seen == [0, 1, 2]
+
+
+def test_an_endless_stream_that_is_not_read_neither_blocks_calls_for_good_nor_breaks_the_budget(
+    fresh_bytes, monkeypatch
+):
+    monkeypatch.setattr("stanch.containment.streams._MOST_ITEMS_AHEAD", 100)
+    monkeypatch.setattr("stanch.containment.fleet._UNREAD_STREAM_SECONDS", 1.0)
     budget = 2 * fresh_bytes + 40e6
     with stanch.contain(Model, budget) as model:
-        stream = model.tokens(3)
+        stream = model.tokens(10**12)
         while model.stats.handovers < 3:
             model(0, leak=200_000)
             assert model.stats.memory_bytes <= budget
             time.sleep(0.005)
         with pytest.raises(stanch.WorkerError, match="middle of the stream"):
-            next(stream)
+            list(stream)
 
 
 def test_a_crash_is_seen_though_the_worker_has_forked():

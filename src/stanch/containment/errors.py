@@ -2,7 +2,7 @@ from stanch.model.errors import StanchError
 
 
 class WorkerError(StanchError):
-    """A worker died during the call, or none could be loaded."""
+    """A worker died during the call, none could be loaded, or what the model raised cannot be raised here."""
 
 
 class BudgetError(StanchError):

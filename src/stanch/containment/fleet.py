@@ -16,7 +16,7 @@ _log = logging.getLogger("stanch.contain")
 
 _REVIEW_SECONDS = 0.004
 _IDLE_REVIEW_SECONDS = 0.05
-_UNREAD_STREAM_SECONDS = 5.0  # After which a stream that holds up other calls loses its worker.
+_UNREAD_STREAM_SECONDS = 5.0  # After which an endless stream that holds up other calls loses its worker.
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 60.0
 _MOST_FAILURES_WITHOUT_WORKER = 3
@@ -26,6 +26,8 @@ _LEAST_LOAD_PATIENCE_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Stats:
+    """What a contained model has done so far, and what its workers use now."""
+
     calls: int
     handovers: int
     stalls: int
@@ -42,8 +44,15 @@ class Stats:
 
 
 class Fleet:
-    def __init__(self, recipe: bytes, size: int, budget_bytes: int, device_budget_bytes: int | None) -> None:
-        self._recipe, self._size = recipe, size
+    def __init__(
+        self,
+        recipe: bytes,
+        size: int,
+        budget_bytes: int,
+        device_budget_bytes: int | None,
+        read_ahead: Callable[[Worker], None],
+    ) -> None:
+        self._recipe, self._size, self._read_ahead = recipe, size, read_ahead
         self._host = Ledger(budget_bytes)
         self._device = Ledger(device_budget_bytes) if device_budget_bytes else None
         self._ledgers = [ledger for ledger in (self._host, self._device) if ledger]
@@ -76,10 +85,9 @@ class Fleet:
             _log.warning("device_budget is set, but torch, JAX and CuPy report no device memory in the worker yet")
         self._retry_at = time.monotonic()
 
-    def give_back(self, worker: Worker, streams: int, is_call: bool) -> None:
+    def give_back(self, worker: Worker, is_call: bool) -> None:
         with self._lock:
             worker.is_busy, worker.used_at = False, time.monotonic()
-            worker.streams += streams
             self._counts["calls"] += is_call and not worker.is_broken
             if worker.is_broken or worker.is_retired or time.monotonic() - self._reviewed_at > _REVIEW_SECONDS:
                 self._review()
@@ -159,16 +167,23 @@ class Fleet:
                 if now - worker.used_at > _IDLE_REVIEW_SECONDS and worker.has_ended():
                     worker.hang_up()  # A child that it forked may be keeping the connection open.
             else:
-                is_awaited = self._is_paused or len(self._serving()) < self._size
-                has_streams = worker.streams and not (is_awaited and now - worker.used_at > _UNREAD_STREAM_SECONDS)
                 if worker.is_broken or worker.has_ended():
                     self._counts["crashes"] += 1
                     _log.warning("worker %d died or timed out, and is being replaced", worker.pid)
-                elif not self._closed.is_set() and (not worker.is_retired or has_streams):
+                elif not self._closed.is_set() and (not worker.is_retired or self._keeps_for_streams(worker, now)):
                     continue
                 self._workers.remove(worker)
                 self._stopping.append(worker)
                 self._spawn_thread(self._stop, worker)
+
+    def _keeps_for_streams(self, worker: Worker, now: float) -> bool:
+        """A retired worker stays for its streams. If calls wait for its memory, the streams are read to their end."""
+        if not worker.streams or not len(self.line) or not (self._is_paused or len(self._serving()) < self._size):
+            return bool(worker.streams)
+        if not worker.is_read_ahead and now - worker.used_at > _IDLE_REVIEW_SECONDS:
+            worker.is_read_ahead, worker.used_at = True, now
+            self._spawn_thread(self._read_ahead, worker)
+        return now - worker.used_at <= _UNREAD_STREAM_SECONDS
 
     def _replace_in_time(self, now: float) -> None:
         serving = self._serving()

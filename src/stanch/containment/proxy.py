@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from dataclasses import replace
 from typing import Any
 
-from stanch.containment.caller import Caller, Stream
+from stanch.containment import serve, transport
+from stanch.containment.caller import Caller
 from stanch.containment.fleet import Fleet, Stats
+from stanch.containment.streams import Stream, read_ahead
 from stanch.model import pickling
 from stanch.model.errors import StanchError
 from stanch.model.sizes import parse_size
@@ -35,7 +37,8 @@ def contain(
         recipe = pickling.dumps((factory, warm_up))
     except Exception as error:
         raise StanchError(f"the factory cannot be sent to a worker: {error}") from error
-    fleet = Fleet(recipe, workers, parse_size(budget), None if device_budget is None else parse_size(device_budget))
+    device_bytes = None if device_budget is None else parse_size(device_budget)
+    fleet = Fleet(recipe, workers, parse_size(budget), device_bytes, read_ahead)
     fleet.start()
     return Contained(_Lease(Caller(fleet, workers, max_queue, idempotent), workers), (), timeout)
 
@@ -49,8 +52,19 @@ class _Lease:
 
 
 class _Attribute:
+    _lease: _Lease
+    _path: tuple[str, ...]
+    _timeout: float | None
+
     def __init__(self, lease: _Lease, path: tuple[str, ...], timeout: float | None) -> None:
-        self._lease, self._path, self._timeout = lease, path, timeout
+        vars(self).update(_lease=lease, _path=path, _timeout=timeout)
+
+    def __setattr__(self, name: str, _value: object) -> None:
+        self.__delattr__(name)
+
+    def __delattr__(self, name: str) -> None:
+        path = ".".join((*self._path, name))
+        raise AttributeError(f"{path} cannot be changed here, since each worker starts afresh. Set it in the factory.")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or name in ("_lease", "_path", "_timeout"):
@@ -64,15 +78,19 @@ class _Attribute:
         return result
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._keep_alive_for(self._lease.caller.call(self._path, arguments, keywords, self._timeout))
+        return self._keep_alive_for(self._lease.caller.call(self._request(arguments, keywords), self._timeout))
+
+    def _request(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> transport.Packed:
+        return transport.pack((serve.CALL, self._path, arguments, keywords), (*arguments, *keywords.values()))
 
 
 class _AsyncAttribute(_Attribute):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> "_Pending":
+        # The arguments are taken as they are now: the caller goes on, and may write to them, before the call is sent.
+        request = transport.detach(self._request(arguments, keywords))
+
         async def call() -> Any:
-            return self._keep_alive_for(
-                await self._lease.caller.call_async(self._path, arguments, keywords, self._timeout)
-            )
+            return self._keep_alive_for(await self._lease.caller.call_async(request, self._timeout))
 
         return _Pending(call())
 
@@ -107,7 +125,7 @@ class _Pending(Coroutine[Any, Any, Any]):
 
 
 class Contained(_Attribute):
-    """Every attribute but those below is the model's."""
+    """What `contain` returns. Every attribute but those below is the model's, to call or to read by calling."""
 
     @property
     def aio(self) -> Any:
@@ -116,14 +134,17 @@ class Contained(_Attribute):
 
     @property
     def stats(self) -> Stats:
+        """The counts and sizes so far."""
         caller = self._lease.caller
         stats = caller.fleet.stats()
         return replace(stats, queued=max(stats.queued, caller.admitted - self._lease.workers))
 
     def with_timeout(self, seconds: float | None) -> "Contained":
+        """Return a proxy for the same workers, whose calls have this time-out."""
         return Contained(self._lease, (), seconds)
 
     def close(self) -> None:
+        """Let the calls under way finish, refuse all others, and end the workers."""
         self._lease.caller.close()
 
     def __enter__(self) -> "Contained":

@@ -29,6 +29,10 @@ class Line:
     def __len__(self) -> int:
         return len(self._waiters)
 
+    def borrow_if_free(self) -> Worker | None:
+        with self._lock:
+            return None if self._refusal(None) else self._take_free(None)
+
     def borrow(self, deadline: float | None, wanted: Worker | None = None) -> Worker:
         """Wait for any worker, or for the one that has a stream open."""
         with self._lock:

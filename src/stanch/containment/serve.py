@@ -1,7 +1,6 @@
 """A worker's process. One thread runs the factory and every call, so per-thread set-up, as for a GPU, holds."""
 
 import contextlib
-import inspect
 import os
 import pickle
 import signal
@@ -10,13 +9,12 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import AsyncIterator
 from functools import reduce
 from typing import Any
 
 from stanch.containment import transport
 from stanch.model import meters, pickling
-from stanch.model.awaiting import Awaiter
+from stanch.model.awaiting import Awaiter, is_stream
 
 CALL, NEXT = "call", "next"
 VALUE, STREAM, END, ERROR = "value", "stream", "end", "error"
@@ -48,7 +46,7 @@ class _Server:
         found = reduce(getattr, target, self._model)
         is_value = target and not callable(found) and not arguments and not keywords
         result = found if is_value else self._finish(found(*arguments, **keywords))
-        if inspect.isgenerator(result) or inspect.isasyncgen(result) or _is_other_stream(result):
+        if is_stream(result):
             self._last_stream += 1
             self._streams[self._last_stream] = result
             return STREAM, self._last_stream
@@ -58,7 +56,7 @@ class _Server:
         try:
             kind, value = work(*arguments)
             return transport.pack((kind, value, self._device_bytes()), (value,))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # Also CancelledError and a Rust panic, which leave the model usable.
             text = traceback.format_exc()
             try:
                 packed: bytes | None = pickling.dumps(error)
@@ -71,7 +69,7 @@ class _Server:
         try:
             if not is_closing:
                 stream = self._streams[number]
-                item = self._finish(_anext(stream)) if isinstance(stream, AsyncIterator) else next(stream, _END)
+                item = self._finish(_anext(stream)) if hasattr(stream, "__anext__") else next(stream, _END)
         finally:
             if item is _END:
                 self._close_stream(number)
@@ -79,8 +77,8 @@ class _Server:
 
     def _close_stream(self, number: int) -> None:
         stream = self._streams.pop(number, None)
-        with contextlib.suppress(Exception):
-            self._finish(_aclose(stream)) if isinstance(stream, AsyncIterator) else stream.close()
+        with contextlib.suppress(BaseException):
+            self._finish(_aclose(stream)) if hasattr(stream, "__anext__") else stream.close()
 
     def _device_bytes(self) -> float | None:
         if time.monotonic() < self._device_due:
@@ -89,11 +87,6 @@ class _Server:
 
         self._device_due = time.monotonic() + _DEVICE_POLL_SECONDS
         return meters.total(adapters.read_meters(), meters.DEVICE_RESERVED_PREFIX)
-
-
-def _is_other_stream(result: Any) -> bool:
-    """Such as `map` objects, Cython's generators and text streamers."""
-    return hasattr(type(result), "__next__") and not hasattr(result, "read")
 
 
 async def _anext(stream: Any) -> Any:

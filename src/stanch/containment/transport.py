@@ -7,6 +7,7 @@ import pickle
 import socket
 import struct
 import sys
+import time
 from typing import Any
 
 from stanch.model import pickling
@@ -57,6 +58,16 @@ def pack(message: tuple[Any, ...], values: Any = None) -> Packed:
     file = io.BytesIO()
     _Pickler(file, 5, is_kept_in_band).dump(message)
     return file.getvalue(), buffers
+
+
+def detach(packed: Packed) -> Packed:
+    """Copy the large buffers, which are otherwise views of arrays that their owner may write to again."""
+    body, buffers = packed
+    return body, [buffer if type(buffer.obj) is bytes else memoryview(bytes(buffer)) for buffer in buffers]
+
+
+def deadline_in(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout
 
 
 def unpack(body: bytes | bytearray, buffers: list[bytearray]) -> Any:

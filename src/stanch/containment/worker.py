@@ -32,7 +32,9 @@ class Worker:
     def __init__(self, recipe: bytes, meters_device: bool) -> None:
         self.started = self.used_at = time.monotonic()
         self.is_ready = self.is_busy = self.is_retired = self.is_broken = False
-        self.streams = 0
+        self.streams: set[Any] = set()
+        """Those that are open. Only whoever has borrowed the worker changes this."""
+        self.is_read_ahead = False
         self.device_bytes: float | None = None
         self._timeout: float | None = None
         ours, theirs = socket.socketpair()
