@@ -61,18 +61,18 @@ def test_triggers(lab, trigger, step, inputs):
     top = "import random, threading\ncache, own = {}, threading.local()"
     result = check(lab, step, "--max-seconds", "4", inputs=inputs, top=top)
     assert result.diagnosis["trigger"] == trigger
-    assert result.finding["holder"] in ("work.cache[*]", 'state["kept"][*]')
+    finding = result.diagnosis["hazards"][0]["finding"] if trigger == "new-threads" else result.finding
+    assert finding["holder"] in ("work.cache[*]", 'state["kept"][*]')
     if trigger == "some-inputs":
         assert "(25%): numbers 4, 8" in result.diagnosis["trigger_detail"].replace("24%", "25%").replace("23%", "25%")
 
 
-def test_a_leak_on_reload(lab):
+def test_a_leak_on_reload_is_a_hazard_and_not_the_verdict(lab):
     result = check(lab, "pass", setup="models.append(bytearray(300_000)); return models[-1]", top="models = []")
-    assert (result.verdict, result.diagnosis["trigger"], result.finding["holder"]) == (
-        "leak",
-        "reloads",
-        "work.models[*]",
-    )
+    (hazard,) = result.diagnosis["hazards"]
+    assert (result.status, result.verdict, result.diagnosis["findings"]) == (0, "steady", [])
+    assert (hazard["trigger"], hazard["finding"]["holder"]) == ("reloads", "work.models[*]")
+    assert "held by work.models[*]" in result.stdout
 
 
 def test_a_cache_that_filled_in_the_baseline_is_no_leak_in_threads(lab):
@@ -93,6 +93,14 @@ def test_a_cache_without_a_readable_limit_is_followed_to_its_plateau(lab):
     result = check(lab, "x in cache or len(cache) >= 4500 or cache.update({x: bytearray(3000)})", top="cache = {}")
     assert (result.status, result.verdict, result.finding["holder"]) == (0, "bounded", "work.cache[*]")
     assert result.finding["level_bytes"] == pytest.approx(14e6, rel=0.25)
+
+
+def test_a_cache_that_repeats_also_fill_is_followed_to_its_plateau(lab):
+    # One entry a millisecond, however busy the machine is: it is full after the first trial and before the long one ends.
+    top = "cache, clock = [], []"
+    step = "clock or clock.append(time.monotonic()); cache.extend(bytearray(3000) for _ in range(len(cache), min(4300, int(1000 * (time.monotonic() - clock[0])))))"
+    result = check(lab, step, setup="pass", top=top)
+    assert (result.status, result.verdict) == (0, "bounded")
 
 
 def test_a_cache_that_quick_steps_fill_at_once_is_named(lab):

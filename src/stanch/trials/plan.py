@@ -11,7 +11,7 @@ from stanch.analysis.meters.totals import Total
 from stanch.analysis.trials import experiments
 from stanch.analysis.verdict import findings_of
 from stanch.model import meters
-from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Progress
+from stanch.model.diagnosis import Diagnosis, Finding, Progress
 from stanch.model.errors import StanchError
 from stanch.model.records import Condition, Ending, Recording, Trial
 from stanch.supervisor.evidence.investigator import Depth
@@ -135,8 +135,6 @@ def _try_other_conditions(lab: Lab) -> None:
         _watch_closely(
             lab, condition, Patience(_QUICK_SECONDS, _GROWING_SECONDS, _SIDE_TRIAL_SECONDS, least_bytes), _DEEP
         )
-        if lab.diagnosis.verdict in ALARMS:
-            return
 
 
 def _find_trigger(lab: Lab, reference: Trial) -> None:
@@ -154,13 +152,17 @@ def _find_trigger(lab: Lab, reference: Trial) -> None:
 
 
 def _look_for_plateau(lab: Lab, baseline: Trial) -> Diagnosis:
-    """Growth that only new inputs cause may be a cache, which is a straight line until it is full."""
+    """A cache is a straight line until it is full, whether its keys are the inputs, a counter or the time."""
     diagnosis = lab.diagnosis
-    if diagnosis.verdict != "leak" or diagnosis.trigger not in ("new-values", "new-shapes"):
+    finding = lab.trials.main.findings[0]
+    if diagnosis.verdict != "leak" or finding.layer in ("threads", "descriptors"):
         return diagnosis
     if baseline.ending != "enough" or baseline.inputs_ran_out_at:
         return diagnosis
-    is_opaque = lab.trials.main.findings[0].holder in (None, NATIVE_CODE)
+    has_no_owner = finding.holder in (None, NATIVE_CODE)
+    # No cache of inputs grows with a repeated one, and no cache of any kind loses track of its entries.
+    looks_lost = has_no_owner and diagnosis.trigger in ("every-step", "some-inputs", "errors")
+    is_opaque = (finding.layer == "native" or has_no_owner) and not looks_lost
     seconds = lab.caps.trial_seconds if is_opaque else min(_PYTHON_CACHE_SECONDS, lab.caps.trial_seconds)
     lab.run(
         Trial("long"),

@@ -5,16 +5,19 @@ from dataclasses import replace
 from stanch.analysis import verdict
 from stanch.analysis.meters.totals import Total
 from stanch.analysis.trials import proof, remedies, triggers
-from stanch.analysis.trials.recorded import Trials
-from stanch.model.diagnosis import ALARMS, Diagnosis, Finding
+from stanch.analysis.trials.recorded import Trials, mostly_raised
+from stanch.model import meters
+from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Hazard, Trigger
 from stanch.model.records import Condition, Recording
 
 _LEAST_SIDE_BYTES: dict[Condition, float] = {"new-threads": 1e6, "reloads": 4e6}
 _WARM_UP_SLACK = 1.5
-_SIDE_CONDITIONS: dict[Condition, str] = {
-    "new-threads": "it is flat in one thread, and grows when each step has a new one",
-    "reloads": "it is flat with one setup(), and grows when that is repeated",
-}
+_VARIATIONS: tuple[tuple[Condition, Trigger, str], ...] = (
+    ("new-threads", "new-threads", "it is flat in one thread, and grows when each step has a new one"),
+    ("reloads", "reloads", "it is flat with one setup(), and grows when that is repeated"),
+)
+_SLOWED_SHARE = 0.5  # Of the first rate. Trials of one leak differ by much less.
+_TAIL_SHARE = 0.2  # Of the long trial's steps. It ends soon after a plateau begins.
 
 
 def diagnose(recording: Recording) -> Diagnosis:
@@ -27,13 +30,7 @@ def compare(trials: Trials) -> Diagnosis:
     if untried := trials.recording.run.untried:
         note = f"Left out to save time: {'; '.join(untried)}. A higher --max-seconds leaves time for more."
         diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, note))
-    for condition, explanation in _SIDE_CONDITIONS.items():
-        side = trials.judge(condition) if trials.find(condition) else None
-        least_bytes = least_side_bytes(trials, condition)
-        if side and side.verdict in ALARMS and is_material(side.findings[0], side.steps or 0, least_bytes):
-            return replace(side, trigger=condition, trigger_detail=explanation)  # type: ignore[arg-type]
-        if side and side.verdict == "inconclusive":
-            diagnosis = replace(diagnosis, unseen=(*diagnosis.unseen, f"{condition}: too few steps ran to judge it."))
+    diagnosis = _with_hazards(trials, diagnosis)
     if not diagnosis.findings:
         return diagnosis
     diagnosis = _with_plateau(trials, diagnosis)
@@ -64,15 +61,42 @@ def is_material(finding: Finding, steps: int, least_bytes: float) -> bool:
     return finding.layer in ("threads", "descriptors") or (finding.bytes_per_step or 0.0) * steps >= least_bytes
 
 
+def _with_hazards(trials: Trials, diagnosis: Diagnosis) -> Diagnosis:
+    """What grows only under stanch's own variations is not the workload's verdict."""
+    hazards, notes = [], []
+    for condition, trigger, detail in _VARIATIONS:
+        if not (trial := trials.find(condition)):
+            continue
+        side, least_bytes = trials.judge(condition), least_side_bytes(trials, condition)
+        if side.verdict in ALARMS and is_material(side.findings[0], side.steps or 0, least_bytes):
+            hazards.append(Hazard(trigger, detail, side.findings[0]))
+        elif mostly_raised(trial.failures, trial.steps):
+            notes.append(f"{condition}: the steps raise under that condition.")
+        elif side.verdict == "inconclusive":
+            notes.append(f"{condition}: too few steps ran to judge it.")
+    if hazards:
+        diagnosis = replace(diagnosis, trigger=hazards[0].trigger, trigger_detail=hazards[0].detail)
+    return replace(diagnosis, hazards=tuple(hazards), unseen=(*diagnosis.unseen, *notes))
+
+
+def _has_slowed(trials: Trials) -> bool:
+    """Without snapshots a faint leak may go unnamed, so the total that showed it must itself have slowed."""
+    total, samples = trials.total(), trials.samples("long")
+    tail = [s for s in samples if s.meters[meters.STEPS] >= (1 - _TAIL_SHARE) * samples[-1].meters[meters.STEPS]]
+    first, last = total.per_step(trials.samples("reference")), total.per_step(tail)
+    return first is not None and last is not None and last < _SLOWED_SHARE * first
+
+
 def _with_plateau(trials: Trials, diagnosis: Diagnosis) -> Diagnosis:
     """The long trial has no snapshots: it gives the shape, and the baseline says whose it is."""
     if not (trial := trials.find("long")):
         return diagnosis
     long, samples = trials.judge("long"), trials.samples("long")
+    if (long.steps or 0) <= (diagnosis.steps or 0) or mostly_raised(trial.failures, trial.steps):
+        return diagnosis
     if long.verdict in ALARMS:
         return replace(diagnosis, steps=long.steps, seconds=long.seconds, curve_bytes=long.curve_bytes)
-    went_further = (long.steps or 0) > (diagnosis.steps or 0)
-    if trial.inputs_ran_out_at or trial.ending not in ("enough", "time") or not went_further:
+    if trial.inputs_ran_out_at or trial.ending not in ("enough", "time") or not _has_slowed(trials):
         return diagnosis
     if long.verdict == "inconclusive":
         return replace(diagnosis, verdict=long.verdict, advice=long.advice, steps=long.steps, seconds=long.seconds)
