@@ -45,4 +45,4 @@ def test_a_bug_in_stanch_is_not_taken_for_a_leak(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     (tmp_path / "work.py").write_text("def step(state, x): pass")
     assert main(["check", "work.py"]) == 2
-    assert "bug in stanch" in capsys.readouterr().err
+    assert "this is a bug" in capsys.readouterr().err

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from stanch.integrations.errors import LeakError
 from stanch.integrations.in_place import check_in_place
 from stanch.integrations.printable import PrintableDiagnosis
 from stanch.model.diagnosis import ALARMS, Diagnosis, Progress
@@ -18,14 +19,6 @@ from stanch.trials.lab import Lab
 from stanch.trials.session import Caps
 
 Inputs = Iterable[Any] | Callable[[], Iterable[Any]] | None
-
-
-class LeakError(AssertionError):
-    """A step leaks, or that could not be ruled out. `diagnosis` says which, and what holds the memory."""
-
-    def __init__(self, diagnosis: Diagnosis) -> None:
-        super().__init__(diagnosis)
-        self.diagnosis = diagnosis
 
 
 def check(

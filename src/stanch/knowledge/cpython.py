@@ -2,7 +2,9 @@
 
 import re
 
+from stanch.knowledge._evidence import Evidence
 from stanch.knowledge._facts import Fix
+from stanch.model.holder_paths import HolderPath
 
 _TYPES = {
     "numpy.ndarray": r"PyArray_New|array_alloc|PyDataMem_",
@@ -22,25 +24,59 @@ def type_made_by(functions: list[str]) -> str | None:
     return next(matches, None)
 
 
+def _emptied_container(evidence: Evidence) -> HolderPath | None:
+    call = evidence.emptied
+    container = call and call.first(len(call.steps) - 2)
+    ordered = {"builtins.dict", "builtins.list", "collections.deque"}
+    return next(
+        (found.path for found in evidence.objects if found.path == container and ordered & set(found.classes)), None
+    )
+
+
 FIXES = (
     Fix(
-        r"^kind: garbage",
+        lambda evidence: evidence.kind == "garbage",
         "gc.collect() after each step, with what setup made frozen",
-        prelude="import gc",
-        before="if not gc.get_freeze_count():  # Keeps collections quick.\n    gc.collect()\n    gc.freeze()",
+        prelude="import gc\n_is_frozen = False",
+        before="""
+            global _is_frozen
+            if not _is_frozen:  # Keeps collections quick.
+                gc.collect()
+                gc.freeze()
+                _is_frozen = True
+        """,
         after="gc.collect()",
     ),
     Fix(
-        r"^kind: (leak|garbage)",
+        lambda evidence: evidence.kind in ("leak", "garbage"),
         "gc.collect() {every}",
         prelude="import gc",
         after="gc.collect()",
         times=8,
         is_general=True,
     ),
-    Fix(r"^emptied: (?P<target>.*)", "{target} {every}", after="{target}", times=20),
+    Fix(lambda _: True, "{target} {every}", target=lambda evidence: evidence.emptied, after="{target}", times=20),
     Fix(
-        r"^(held|holder|also): .*(concurrent\.futures|_work_queue)",
+        lambda evidence: evidence.kind != "bounded",
+        "drop the older half of {target} {every}",
+        target=_emptied_container,
+        prelude="""
+            def _drop_older_half(container):
+                if isinstance(container, dict):
+                    for key in list(container)[: len(container) // 2]:
+                        del container[key]
+                elif isinstance(container, list):
+                    del container[: len(container) // 2]
+                else:
+                    for _ in range(len(container) // 2):
+                        container.popleft()
+        """,
+        after="_drop_older_half({target})",
+        times=20,
+        is_last_resort=True,
+    ),
+    Fix(
+        lambda evidence: any(name.startswith("concurrent.futures.") for name in evidence.types),
         "one executor of 2 threads, and at most 4 jobs under way",
         prelude="""
             import threading
@@ -55,15 +91,22 @@ FIXES = (
         """,
     ),
     Fix(
-        r"^kind: (leak|bounded|allocator)(?s:.*)^holder: state(?s:.*)^quick setup",
+        lambda evidence: (
+            evidence.kind in ("leak", "bounded", "allocator")
+            and evidence.has_quick_setup
+            and evidence.holder
+            and evidence.holder.root == "state"
+        ),
         "setup() again {every}",
         prelude="import gc\n_fresh = []",
         before="state = _fresh[0] if _fresh else state",
-        after=(
-            "# On a GPU, spaCy needs require_gpu() in the thread that does this.\n"
-            "if _fresh and 'teardown' in globals():\n    teardown(state)\n"
-            "_fresh[:] = [setup()]\ndel state\ngc.collect()"
-        ),
+        after="""
+            if _fresh and 'teardown' in globals():
+                teardown(state)
+            _fresh[:] = [setup()]
+            del state
+            gc.collect()
+        """,
         times=5,
         is_general=True,
     ),

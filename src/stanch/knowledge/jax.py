@@ -3,7 +3,7 @@ from stanch.knowledge._facts import Fact, Fix
 FACTS = (
     Fact(
         "frames",
-        r"jax/_src/(compiler|interpreters|pjit)|xla::",
+        r"^jax/_src/(compiler|interpreters|pjit)|^jaxlib/.* xla::",
         "executables that jax has compiled",
         "jax compiles, and keeps, an executable per input shape. Pad inputs to a few shapes.",
     ),
@@ -11,7 +11,7 @@ FACTS = (
 
 FIXES = (
     Fix(
-        r"^(held|holder|site): .*\bjax\b",
+        lambda evidence: {"jax", "jaxlib"} & evidence.libraries,
         "jax.clear_caches() {every}",
         prelude="import jax",
         after="jax.clear_caches()",

@@ -1,15 +1,22 @@
 from stanch.knowledge._facts import Fact, Fix
 
+_NAMESPACES = ("dnnl", "ideep", "mkldnn")
+
 FACTS = (
     Fact(
         "frames",
-        r"dnnl|ideep|mkldnn|Xbyak",
+        r" (dnnl|ideep|mkldnn|Xbyak)(::|_)| at::native::\w*mkldnn|(^|/)libdnnl\b",
         "oneDNN's primitive cache",
-        "oneDNN keeps a primitive per input shape, up to 1,024. ONEDNN_PRIMITIVE_CACHE_CAPACITY sets how many.",
+        "oneDNN keeps a primitive per input shape, up to 1,024. ONEDNN_PRIMITIVE_CACHE_CAPACITY sets how many, "
+        "and LRU_CACHE_CAPACITY how many torch keeps beside them.",
     ),
 )
 
-FIXES = (
-    Fix(r"^held: .*oneDNN", settings=(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0"),)),
-    Fix(r"^held: .*oneDNN", settings=(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8"),)),
+# torch's ideep has a cache of its own, which keeps primitives alive after oneDNN has let them go. Its least size is 1.
+FIXES = tuple(
+    Fix(
+        lambda evidence: evidence.libraries.intersection(_NAMESPACES),
+        settings={"ONEDNN_PRIMITIVE_CACHE_CAPACITY": str(capacity), "LRU_CACHE_CAPACITY": str(max(capacity, 1))},
+    )
+    for capacity in (0, 8)
 )

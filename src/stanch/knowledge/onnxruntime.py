@@ -13,14 +13,19 @@ _SESSIONS_WITHOUT = """
 FACTS = (
     Fact(
         "frames",
-        r"onnxruntime",
+        "",
         "onnxruntime's arena and memory patterns",
         "A session's arena grows to its largest input. See SessionOptions.enable_cpu_mem_arena and enable_mem_pattern.",
         kind="allocator",
+        libraries=("onnxruntime",),
     ),
 )
 
 FIXES = tuple(
-    Fix(r"^held: .*onnxruntime", f"{options} = False", prelude=_SESSIONS_WITHOUT.format(options))
+    Fix(
+        lambda evidence: "onnxruntime" in evidence.libraries,
+        f"{options} = False",
+        prelude=_SESSIONS_WITHOUT.format(options),
+    )
     for options in ("sess_options.enable_mem_pattern", "sess_options.enable_cpu_mem_arena")
 )

@@ -11,9 +11,9 @@ FACTS = (
 )
 
 FIXES = (
-    Fix(r"^(holder|also): pyarrow's memory pool", settings=(("ARROW_DEFAULT_MEMORY_POOL", "system"),)),
+    Fix(lambda evidence: "pyarrow" in evidence.pools, settings={"ARROW_DEFAULT_MEMORY_POOL": "system"}),
     Fix(
-        r"^(holder|also): pyarrow's memory pool",
+        lambda evidence: "pyarrow" in evidence.pools,
         "release_unused() on pyarrow's pool {every}",
         prelude="import pyarrow",
         after="pyarrow.default_memory_pool().release_unused()",

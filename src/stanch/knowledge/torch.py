@@ -1,29 +1,46 @@
+from stanch.knowledge._evidence import Evidence
 from stanch.knowledge._facts import Fact, Fix
+from stanch.model.holder_paths import HolderPath
 
 FACTS = (
-    Fact("frames", r"torch::jit::|torch/jit/", "TorchScript graphs (torch.jit)"),
-    Fact("frames", r"c10::alloc_cpu", "torch tensors", is_vague=True),
-    Fact("frames", r"torch::autograd::(generated|impl|Node)", "torch's autograd graph", is_vague=True),
+    Fact("frames", r" torch::jit::|^torch/jit/", "TorchScript graphs (torch.jit)"),
+    Fact("frames", r" c10::alloc_cpu", "torch tensors", is_vague=True),
+    Fact("frames", r" torch::autograd::(generated|impl|Node)", "torch's autograd graph", is_vague=True),
 )
+
+
+def _lone_tensor(evidence: Evidence) -> HolderPath | None:
+    """A sum of losses is one tensor that holds a graph."""
+    path = evidence.instance_of("torch.Tensor") if evidence.holder else None
+    return path if path and path.steps and all(step.kind in ("attribute", "key") for step in path.steps) else None
+
+
+def _is_on_cuda(evidence: Evidence) -> bool:
+    return evidence.layer == "device" and "torch" in evidence.versions
+
 
 FIXES = (
     Fix(
-        r"^kind: leak(?s:.*)^held: .*torch\.Tensor",
+        lambda evidence: evidence.kind == "leak" and "torch.Tensor" in evidence.types,
         "with torch.no_grad(): …",
         prelude="import torch",
         within="torch.no_grad()",
     ),
     Fix(
-        r"^holder: (?P<target>.*)\nheld: torch\.Tensor",
+        lambda _: True,
         "{target} = {target}.detach() after each step",
+        _lone_tensor,
         after="{target} = {target}.detach()",
     ),
     Fix(
-        r"^layer: device",
+        _is_on_cuda,
         "torch.cuda.empty_cache() {every}",
         prelude="import torch",
         after="torch.cuda.empty_cache()",
         times=20,
     ),
-    Fix(r"^kind: allocator\nlayer: device", settings=(("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"),)),
+    Fix(
+        lambda evidence: _is_on_cuda(evidence) and evidence.kind == "allocator",
+        settings={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
+    ),
 )

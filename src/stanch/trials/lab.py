@@ -118,6 +118,9 @@ class Lab:
     def skip(self, summary: str) -> None:
         self._amend_run(untried=(*self.writer.run.untried, summary))
 
+    def note_unseen(self, note: str) -> None:
+        self.amend(0, unseen=(*self.writer.run.trials[0].unseen, note))
+
     def amend(self, index: int, **changes: Any) -> None:
         self._record(index, replace(self.writer.run.trials[index], **changes))
 

@@ -1,7 +1,8 @@
 """Choose each trial from what the earlier ones showed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from stanch import knowledge
@@ -10,12 +11,15 @@ from stanch.analysis.heap.expressions import NATIVE_CODE
 from stanch.analysis.meters.totals import Total
 from stanch.analysis.trials import experiments
 from stanch.analysis.verdict import findings_of
+from stanch.knowledge._evidence import Evidence
+from stanch.knowledge._facts import Fix
 from stanch.model import meters
-from stanch.model.diagnosis import Diagnosis, Finding, Progress
+from stanch.model.debug import describe_failure
+from stanch.model.diagnosis import Diagnosis, Progress
 from stanch.model.errors import StanchError
 from stanch.model.records import Condition, Ending, Recording, Trial
 from stanch.supervisor.evidence.investigator import Depth
-from stanch.trials import changes, results, routines
+from stanch.trials import changes, evidence, results, routines
 from stanch.trials.lab import Lab
 from stanch.trials.routines import Patience
 from stanch.trials.session import Session
@@ -33,8 +37,7 @@ _SHAPES_KEPT = 8
 _GARBAGE_STEPS = 30
 _SLOWEST_REMEDY = 4.0
 _RELOADS = 5
-_QUICK_DEVICE_SETUP_SECONDS = 8.0  # Whether a reload frees the old model is worth more of a wait.
-_MOST_REMEDIES = 6
+_MOST_REMEDIES = 8  # As many as fit on a screen beside the findings.
 
 
 class WorkloadError(StanchError):
@@ -99,7 +102,7 @@ def _watch_closely(lab: Lab, condition: Condition, patience: Patience, depth: De
     def drive(session: Session, title: str) -> Ending:
         return routines.until_settled(session, patience, lambda s: lab.tell(_progress(s, title)))
 
-    return lab.run(Trial(condition), drive, depth, suspect=_suspect if condition in ("baseline", "long") else None)
+    return lab.run(Trial(condition), drive, depth, suspect=partial(_suspect, lab) if condition == "baseline" else None)
 
 
 def _progress(session: Session, title: str) -> Progress:
@@ -113,12 +116,15 @@ def _progress(session: Session, title: str) -> Progress:
     return Progress(title, session.steps)
 
 
-def _suspect(session: Session) -> str | None:
+def _suspect(lab: Lab, session: Session) -> str | None:
+    """Look at the holders while they are there, and name the container to empty."""
     history = session.history()
     if not can_judge(history):
         return None
     case = Case(history)
     named = [finding.holder for finding in findings_of(case)]
+    if named:
+        lab.facts |= session.order("describe", list(filter(None, named))) | {"mapped_files": session.mapped_files()}
     return next((holder.container for holder in case.holders if [holder.expression] == named[:1]), None)
 
 
@@ -183,30 +189,27 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
         return routines.for_steps(session, reference.steps, seconds)
 
     signature = changes.Signature(lab.workload, lab.facts["style"], reference.steps)
-    evidence = _evidence(lab, diagnosis.findings)
-    for fix, match in knowledge.fixes_for(evidence)[:_MOST_REMEDIES]:
-        change = changes.write(fix, match, signature)
+    for fix, change in _changes(lab, evidence.gather(lab, diagnosis.findings), signature):
         has_cure = any(remedy.cured for remedy in lab.diagnosis.remedies)
-        if change and not lab.has_time_for_another(0.5 if has_cure else 1.0):
+        if has_cure and fix.is_last_resort:
+            continue
+        if len(lab.diagnosis.remedies) >= _MOST_REMEDIES or not lab.has_time_for_another(0.5 if has_cure else 1.0):
             lab.skip(change.summary)
-        elif change:
-            trial = Trial("remedy", summary=change.summary, change=change.text, is_for_free_heap=fix.is_for_free_heap)
-            lab.run(trial, drive, _SHALLOW, change.settings, change.code)
-            _compare_results(lab, change, drive)
+            continue
+        trial = Trial("remedy", summary=change.summary, change=change.text, is_for_free_heap=fix.is_for_free_heap)
+        lab.run(trial, drive, _SHALLOW, change.settings, change.code)
+        _compare_results(lab, change, drive)
 
 
-def _evidence(lab: Lab, findings: tuple[Finding, ...]) -> str:
-    """Put the findings in the form that a `Fix` searches."""
-    first = findings[0]
-    lines = [f"kind: {first.kind}", f"layer: {first.layer}", f"holder: {first.holder}", f"held: {first.held}"]
-    lines += [f"site: {frame}" for frame in first.site] + [f"also: {finding.holder}" for finding in findings]
-    lines += [f"emptied: {r.expression}" for r in lab.writer.run.trials[0].releases if r.action == "empty"]
-    quick_seconds = _QUICK_DEVICE_SETUP_SECONDS if first.layer == "device" else routines.REFERENCE_SECONDS
-    if lab.facts["has_state"] and lab.facts["setup_seconds"] < quick_seconds:
-        lines.append("quick setup")
-    if lab.trials.stranded_per_step():
-        lines.append("free heap")
-    return "\n".join(lines)
+def _changes(lab: Lab, facts: Evidence, signature: changes.Signature) -> Iterator[tuple[Fix, changes.Change]]:
+    for fix in knowledge.fixes():
+        try:
+            change = changes.write(fix, facts, signature)
+        except Exception as error:  # It may be another package's.
+            lab.note_unseen(f"A remedy: {describe_failure(error, 'its test of the evidence')}.")
+        else:
+            if change:
+                yield fix, change
 
 
 def _compare_results(lab: Lab, change: changes.Change, drive: Callable[[Session, str], Ending]) -> None:

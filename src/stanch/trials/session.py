@@ -168,6 +168,11 @@ class Session:
         with self._noticing_end():
             return self.watcher.read()[0]
 
+    def mapped_files(self) -> list[str]:
+        """Return the paths of the process's libraries, on the systems that list them."""
+        with self._noticing_end():
+            return [mapping.path for mapping in getattr(self._family[0], "memory_maps", list)()]
+
     def output(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace")

@@ -8,6 +8,7 @@ from stanch.analysis.meters.totals import Total
 from stanch.analysis.trials.recorded import Trials
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
+from stanch.model.holder_paths import HolderPath
 
 _OWNER_SHARE = 0.5
 _LEAST_SHARE = 0.1  # Less says nothing: `teardown` may have freed it already.
@@ -20,25 +21,23 @@ def with_proof(trials: Trials, finding: Finding) -> Finding:
     if gain <= 0 or total is Total.RESIDENT:
         return finding
     releases = trials.all[0].releases
-    holder = finding.holder or NATIVE_CODE
+    holder = HolderPath.parse(finding.holder)
     for release in releases:
         is_collection = release.action == "collect"
         if (is_collection and finding.kind == "garbage" and finding.bytes_per_second) or release.action == "empty":
             return replace(finding, released_share=_clamp((total.read(release.freed) or 0.0) / gain))
     shares = _entry_shares(trials, total, gain)
     owner = max(shares, key=shares.__getitem__, default=None)
-    is_nameless = holder == NATIVE_CODE or holder.startswith(f"{owner} → <")
+    is_nameless = finding.holder in (None, NATIVE_CODE) or (holder and not holder.is_whole and str(holder) == owner)
     if owner and is_nameless and shares[owner] >= _OWNER_SHARE:
         return replace(finding, holder=owner, released_share=shares[owner])
-    return replace(
-        finding,
-        released_share=next((s for entry, s in shares.items() if holder.startswith(entry) and s >= _LEAST_SHARE), None),
-    )
+    own_shares = [share for entry, share in shares.items() if holder and holder.starts_with(HolderPath.parse(entry))]
+    return replace(finding, released_share=next((share for share in own_shares if share >= _LEAST_SHARE), None))
 
 
 def _own_gain(trials: Trials, total: Total) -> float:
     """Return the baseline's growth, without what tracing it left behind."""
-    history = next(h for h in trials.recording.histories if h.process.trial == 0 and h.process.is_root)
+    history = trials.history("baseline")
     samples = trials.samples("baseline")
     gain = total.gain(samples) or 0.0
     rate = trials.trigger_yardstick()

@@ -7,7 +7,7 @@ from stanch.analysis.meters.curves import LEAST_RESIDENT_BYTES
 from stanch.analysis.meters.totals import Total
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis
-from stanch.model.records import Condition, Recording, Sample, Trial
+from stanch.model.records import Condition, History, Recording, Sample, Trial
 
 _RESIDENT_DOMINATES = 3
 _LEAST_SWING_BYTES = 500_000
@@ -23,6 +23,11 @@ class Trials:
 
     def find(self, condition: Condition) -> Trial | None:
         return next((trial for trial in self.all if trial.condition == condition), None)
+
+    def history(self, condition: Condition) -> History:
+        """Return that of the trial's first process."""
+        index = [trial.condition for trial in self.all].index(condition)
+        return next(h for h in self.recording.histories if h.process.trial == index and h.process.is_root)
 
     def samples(self, which: Condition | int) -> list[Sample]:
         indexes = [i for i, trial in enumerate(self.all) if which in (i, trial.condition)][:1]
@@ -95,7 +100,7 @@ def _is_free_heap(samples: list[Sample]) -> bool:
 
 
 def _with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:
-    notes = []
+    notes = list(trial.unseen)
     if trial.inputs_ran_out_at:
         notes.append(f"New inputs after the first {trial.inputs_ran_out_at:,}: they ran out. A repeat can hide a leak.")
     elif trial.distinct_inputs == 1 and trial.steps > 1:

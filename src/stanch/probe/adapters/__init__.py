@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 
+from stanch.model.debug import describe_failure
 from stanch.probe.adapters import cupy, jax, numpy, pyarrow, torch, torch_devices
 
 TYPE_CHECKING = False
@@ -26,38 +27,62 @@ _ADAPTERS = (
     ("torch", torch_devices),
 )
 
+_added: dict[tuple[str, str], bytes | ModuleType] = {}
+"""Other packages' adapters, by library and file. Each is source until the program has imported its library."""
 _has_used_device = False
 _may_use_device = True
 
 
+def add(found: list[tuple[str, str, bytes]]) -> None:
+    """Take the adapters that the supervisor has found. The program's environment need not have them."""
+    for library, file, source in found:
+        _added.setdefault((library, file), source)
+
+
+def _imported(name: str) -> ModuleType | None:
+    library = sys.modules.get(name)
+    return None if getattr(getattr(library, "__spec__", None), "_initializing", False) else library
+
+
+def _run_source(name: str, file: str, source: bytes) -> ModuleType:
+    """The module stays out of `sys.modules`, which the program may be going through."""
+    module = _added[name, file] = type(sys)(f"stanch's adapter for {name}")
+    try:
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        describe_failure(error, module.__name__)
+    return module
+
+
 def _loaded(hook: str) -> Iterator[tuple[Callable[..., Any], ModuleType]]:
     for name, adapter in _ADAPTERS:
-        library = sys.modules.get(name)
-        if (
-            library
-            and hasattr(adapter, hook)
-            and not getattr(getattr(library, "__spec__", None), "_initializing", False)
-        ):
+        if hasattr(adapter, hook) and (library := _imported(name)):
             yield getattr(adapter, hook), library
+    for (name, file), added in list(_added.items()):
+        if library := _imported(name):
+            module = _run_source(name, file, added) if isinstance(added, bytes) else added
+            if hasattr(module, hook):
+                yield getattr(module, hook), library
 
 
-def _collect(hook: str, *arguments: object) -> Iterator[Any]:
+def _collect(hook: str, check: Callable[[Any], Any], *arguments: object) -> Iterator[Any]:
     for function, library in _loaded(hook):
         try:
-            yield function(library, *arguments)
-        except Exception:
-            continue  # A release unlike the adapter, or a failing driver: those figures are unknown.
+            yield from check(function(library, *arguments))
+        except Exception as error:  # A release unlike the adapter, or a failing driver: those figures are unknown.
+            describe_failure(error, "an adapter")
+
+
+def _numbers(values: dict[str, float]) -> list[tuple[str, float]]:
+    """Anything else could not be sent, and would cost the whole sample."""
+    return [(str(name), float(value)) for name, value in values.items()]
 
 
 def read_meters() -> dict[str, float]:
     global _has_used_device
-    devices = (
-        {name: value for values in _collect("device_meters") for name, value in values.items()}
-        if _may_use_device
-        else {}
-    )
+    devices = dict(_collect("device_meters", _numbers)) if _may_use_device else {}
     _has_used_device |= bool(devices)
-    return {name: value for values in _collect("meters") for name, value in values.items()} | devices
+    return dict(_collect("meters", _numbers)) | devices
 
 
 def note_fork() -> None:
@@ -68,4 +93,4 @@ def note_fork() -> None:
 
 def inspectors(kept: list[object]) -> list[Inspector]:
     """An adapter puts in `kept` each object that it makes and that may release the GIL when it is freed."""
-    return [inspector for found in _collect("inspectors", kept) for inspector in found]
+    return list(_collect("inspectors", list, kept))

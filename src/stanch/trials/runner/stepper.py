@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stanch.model.awaiting import Awaiter, Style, style_of
+from stanch.model.debug import describe_failure
 from stanch.trials.runner import loading, release
 from stanch.trials.runner.feed import NOT_YET, Feed
 from stanch.trials.runner.result_log import ResultLog
@@ -100,6 +101,16 @@ class Stepper:
     def collect(self) -> Answer:
         gc.collect()
         return {}
+
+    def describe(self, holders: list[str]) -> Answer:
+        """Describe the way to each holder, and each part of the state."""
+        described = {}
+        for expression in (*holders, *release.entries(self._roots.get("state"))):
+            try:
+                described[expression] = release.describe(expression, self._roots)
+            except Exception as error:  # A property of the workload's has failed. Fewer remedies are tried.
+                describe_failure(error, "following a holder")
+        return {"objects": described}
 
     def clear(self, expression: str) -> Answer:
         return {"method": release.clear(expression, self._roots)}
