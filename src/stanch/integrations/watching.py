@@ -17,6 +17,8 @@ _NOT_STARTED = "this watch has not been started in this process"
 
 
 class Watch:
+    """What `watch` returns: a watch on this process, with its `diagnosis` so far."""
+
     def __init__(
         self,
         *,

@@ -185,6 +185,7 @@ class Trial:
     releases: tuple[Release, ...] = ()
     uncompared: Uncompared | None = None
     """Why `results_changed` is unknown."""
+    unseen: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import marshal
 ADDRESS_VARIABLE = "STANCH_ADDRESS"
 STEP_VARIABLE = "STANCH_STEP"
 
-SAMPLE, SNAPSHOT, OPEN_WINDOW, CLOSE_WINDOW, ORIGINS, DEVICE_WINDOW, VERSIONS, ORDER, VARIABLES = range(9)
+SAMPLE, SNAPSHOT, OPEN_WINDOW, CLOSE_WINDOW, ORIGINS, DEVICE_WINDOW, VERSIONS, ORDER, VARIABLES, ADAPTERS = range(10)
 
 ANSWER_SECONDS = 60  # For a supervisor's diagnosis, which takes about a second unless the supervisor is stuck.
 ANSWER_MARK = "stanch answers "  # Tells a sidecar's answers from what a `sitecustomize` or a library prints.

@@ -57,6 +57,7 @@ class Agent:
             wire.VERSIONS: versions.report,
             wire.VARIABLES: variables.largest,
             wire.ORDER: mailbox.deliver,
+            wire.ADAPTERS: adapters.add,
         }
         self._channel: Channel | None = None
 

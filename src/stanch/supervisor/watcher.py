@@ -13,6 +13,7 @@ import psutil
 from stanch.model import meters, wire
 from stanch.model.records import Frame, PeakLook, Process, Record, Sample
 from stanch.recording.writer import Writer
+from stanch.supervisor import plugins
 from stanch.supervisor.evidence import stacks
 from stanch.supervisor.evidence.collector import Evidence
 from stanch.supervisor.evidence.investigator import Depth, Investigator
@@ -129,6 +130,7 @@ class Watcher:
             self._link, self._probe_cpu_seconds = link, 0.0
             self.update(probed=True, forked=link.forked)
             self._identify()
+            plugins.introduce(self)
             if link.forked:  # Copy-on-write cannot be read while a snapshot's copy lives, so it goes first.
                 self.investigator.snapshots.not_before_seconds = self.now() + _COPY_ON_WRITE_SECONDS
         return self.is_linked
