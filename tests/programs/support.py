@@ -3,7 +3,6 @@
 import os
 import sqlite3
 import sys
-import threading
 import time
 from contextlib import closing
 
@@ -39,7 +38,7 @@ def leak(snapshots=3, seconds=0.0):
 
 
 def is_traced():
-    return threading.getprofile() is not None and sys.modules["stanch.probe.window"]._tracker is not None
+    return WATCHED and sys.modules["stanch.probe.window"]._tracker is not None
 
 
 def leak_until_traced():

@@ -47,17 +47,20 @@ else:
     # These keep the GIL, which then changes hands once for a sample.
     _fcntl = native.system("fcntl", ctypes.c_int, ctypes.c_int, ctypes.c_int)
     _send = native.system("send", ctypes.c_ssize_t, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
+    _shutdown = native.system("shutdown", ctypes.c_int, ctypes.c_int, ctypes.c_int)
+
+    def lowest_high_descriptor() -> int:
+        return max(min(_HIGH_DESCRIPTOR, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2), 3)
 
     class Channel:
         """A Unix socket, on a number high enough that the program's own descriptors get their usual ones."""
 
         def __init__(self, address: str) -> None:
-            lowest = min(_HIGH_DESCRIPTOR, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
             connection = _socket.socket(_socket.AF_UNIX)
             try:
                 connection.settimeout(None)
                 connection.connect(address)
-                self._descriptor = fcntl.fcntl(connection.fileno(), fcntl.F_DUPFD_CLOEXEC, max(lowest, 3))
+                self._descriptor = fcntl.fcntl(connection.fileno(), fcntl.F_DUPFD_CLOEXEC, lowest_high_descriptor())
             finally:
                 connection.close()
             self._owner = getpid()  # A mark by which to know it again.
@@ -84,6 +87,10 @@ else:
                     raise ConnectionResetError
                 data += part
             return data[_HEADER_BYTES:]
+
+        def interrupt(self) -> None:
+            """Make `receive` raise, in whichever thread calls it."""
+            _shutdown(self._own(), _socket.SHUT_RD)
 
         def close(self) -> None:
             try:

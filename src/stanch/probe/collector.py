@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import gc
 from _thread import get_ident, start_new_thread
+from itertools import chain, islice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,13 +27,16 @@ _at_work: set[int] = set()
 """The probe's threads that are not waiting. There is one for each supervisor."""
 
 
-def start_thread(work: Callable[[], None]) -> None:
+def start_thread(work: Callable[[], None], *last: Callable[[], None]) -> None:
+    """The thread runs no bytecode after the `last` functions, which should be written in C."""
+
     def run(is_on: bool, _: None) -> Callable[[], None]:
         _put_off(is_on)
         work()
         return _resume()
 
-    start_new_thread(next, (map(_call, map(run, _calls(gc.isenabled), _calls(gc.disable))),))
+    once = islice(map(run, _calls(gc.isenabled), _calls(gc.disable)), 1)
+    start_new_thread(list, (map(_call, chain(once, last)),))
 
 
 def wait(block: Callable[[], Result]) -> Result:

@@ -10,6 +10,11 @@ from os import fsencode  # Bound now: the program may patch or mock `os`.
 from stanch.probe import native
 
 _LARGEST_BYTES = 32 << 20  # No source file comes near it.
+_SHORT_BYTES = 256  # Enough for a pipe's name, or for a thread's name and state.
+_WORKING_FOLDER, _STATX_BASIC, _STATX_WORDS, _SIZE_WORD, _MODIFIED_WORD = -100, 0x7FF, 32, 5, 14  # See statx(2).
+
+_statx = native.system("statx", ctypes.c_int)
+_readlink = native.system("readlink", ctypes.c_ssize_t)
 
 if sys.platform == "win32":
     _runtime = ctypes.PyDLL("ucrtbase")
@@ -44,6 +49,29 @@ def read(path: str) -> bytes | None:
         return ctypes.string_at(buffer, size) if _read(descriptor, buffer, size) == size else None
     finally:
         _close(descriptor)
+
+
+def read_start(path: str) -> bytes:
+    """For a file in /proc, which has no size."""
+    descriptor, buffer = _open(_encode(path), _FLAGS), ctypes.create_string_buffer(_SHORT_BYTES)
+    if descriptor < 0:
+        return b""
+    size = _read(descriptor, buffer, _SHORT_BYTES)
+    _close(descriptor)
+    return ctypes.string_at(buffer, max(0, size))
+
+
+def link_target(path: str) -> bytes:
+    buffer = ctypes.create_string_buffer(_SHORT_BYTES)
+    return ctypes.string_at(buffer, max(0, _readlink(fsencode(path), buffer, ctypes.c_size_t(_SHORT_BYTES))))
+
+
+def size_and_time(path: str) -> tuple[int, int] | None:
+    """`statx`, unlike `stat`, has one layout on every machine. Only Linux has it."""
+    words = (ctypes.c_int64 * _STATX_WORDS)()
+    if not _statx or _statx(_WORKING_FOLDER, fsencode(path), 0, _STATX_BASIC, words):
+        return None
+    return words[_SIZE_WORD], words[_MODIFIED_WORD]
 
 
 def _rounded_up(size: int) -> int:

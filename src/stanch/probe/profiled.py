@@ -38,6 +38,10 @@ def remove(function: int) -> None:
         sys._setprofileallthreads(None)  # type: ignore[attr-defined]
 
 
+def stop_on_this_thread() -> None:
+    setprofile(None)
+
+
 def _states() -> Iterator[int]:
     """These iterators run wholly in C, so the GIL is kept, and no thread ends and frees its state meanwhile."""
     return takewhile(bool, accumulate(chain(map(_first_thread, [_interpreter()]), repeat(0)), _next_thread))

@@ -1,8 +1,9 @@
-"""Notice the tools that cannot share a process with an allocation window."""
+"""Notice the tools that cannot share a process with an allocation window, and give way to them."""
 
 from __future__ import annotations
 
 import _tracemalloc
+import os
 import sys
 import threading
 
@@ -13,43 +14,57 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    Calls = dict[str, Callable[..., bool] | None]
+    """By `module:name`. A call with a test is only given way to if its arguments pass that."""
+
 _PROFILERS = ("yappi", "pyinstrument", "scalene", "viztracer")  # They install their hooks from C.
-_MODULES = frozenset({"memray", "tracemalloc", "cProfile", "profiling", *_PROFILERS})
-_STARTERS = (
-    ("sys", "setprofile"),
-    ("sys", "addaudithook"),
-    ("threading", "setprofile"),
-    ("threading", "setprofile_all_threads"),
-    ("tracemalloc", "start"),
-    ("cProfile", "Profile.enable"),
-    # memray aborts the process if its descriptors are closed.
-    ("os", "closerange"),
-    ("os", "close"),
+MODULES = ("tracemalloc", "cProfile", "profiling", *_PROFILERS)
+STARTERS = (
+    "sys:setprofile",
+    "sys:addaudithook",
+    "threading:getprofile",
+    "threading:setprofile",
+    "threading:setprofile_all_threads",
+    "tracemalloc:start",
+    "cProfile:Profile.enable",
 )
+# Each function with one of its module that nobody keeps, whose references are those that the module itself makes.
+_YARDSTICKS = {
+    "tracemalloc.start": (_tracemalloc, "get_tracemalloc_memory", 0),
+    "sys.setprofile": (sys, "call_tracing", 1),  # `profiled` keeps one.
+    **dict.fromkeys(("os.closerange", "os.dup2", "os.chroot"), (os, "ctermid", 0)),
+}
 
 
 def in_use() -> str | None:
     if _tracemalloc.is_tracing():
         return "tracemalloc"
+    if memray_is_tracking():
+        return "memray"
     if _has_audit_hook():
         return "an audit hook (as stanch does itself, once descriptors pile up)"
-    for name in ("memray", *_PROFILERS):
+    for name in _PROFILERS:
         if name in sys.modules:
             return name
     if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.PROFILER_ID):
         return "a profiler"
-    if threading.getprofile() or profiled.functions():
+    if _profile_of_new_threads() or profiled.functions():
         return "a profiler"
     return None
 
 
 def memray_is_tracking() -> bool:
-    return getattr(threading.getprofile(), "__module__", None) == "memray._memray"
+    return getattr(_profile_of_new_threads(), "__module__", None) == "memray._memray"
 
 
-def starts_unseen() -> bool:
-    """Tell whether the program has its own reference to `tracemalloc.start`, which a guard cannot replace."""
-    return sys.getrefcount(_tracemalloc.start) > sys.getrefcount(_tracemalloc.get_tracemalloc_memory)
+def is_held(name: str) -> bool:
+    """Tell whether the program has its own reference to a function, which a guard cannot replace."""
+    module, yardstick, own = _YARDSTICKS[name]
+    counts = [sys.getrefcount(vars(module).get(key)) for key in (name.partition(".")[2], yardstick)]
+    return counts[0] > counts[1] + own
+
+
+_profile_of_new_threads = threading.getprofile  # Bound now, past the guard.
 
 
 def _has_audit_hook() -> bool:
@@ -65,32 +80,30 @@ def _has_audit_hook() -> bool:
 
 
 class Guard:
-    """Calls `give_way` just before the program imports or starts one of the tools."""
+    """Calls `give_way` just before the program makes one of the calls, or imports one of the modules."""
 
-    def __init__(self, give_way: Callable[[], object], starters: tuple[tuple[str, str], ...] = _STARTERS) -> None:
-        self._starters = starters
-        self.descriptors: set[int] | None = None
-        """Those that may be memray's."""
-        self._give_way = give_way
+    def __init__(self, give_way: Callable[[], object], calls: Calls, modules: frozenset[str] = frozenset()) -> None:
+        self._give_way, self._calls, self._modules = give_way, calls, modules
         self._replaced: list[tuple[Any, str, Any, Any]] = []
 
     def install(self) -> None:
         sys.meta_path = [self, *sys.meta_path]  # A new list: another thread may be halfway through the old one.
-        for module, path in self._starters:
+        for call, test in self._calls.items():
+            module, _, path = call.partition(":")
             *owners, name = path.split(".")
             owner = sys.modules.get(module)
             for part in owners:
                 owner = getattr(owner, part, None)
             if hasattr(owner, name):
-                wrapper = self._wrap(getattr(owner, name))
-                self._replaced.append((owner, name, vars(owner).get(name), wrapper))
-                setattr(owner, name, wrapper)
+                stand_in = (_Method if owners else _StandIn)(getattr(owner, name), self._give_way, test)
+                self._replaced.append((owner, name, vars(owner).get(name), stand_in))
+                setattr(owner, name, stand_in)
 
     def remove(self) -> None:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
         while self._replaced:
-            owner, name, original, wrapper = self._replaced.pop()
-            if vars(owner).get(name) is not wrapper:
+            owner, name, original, stand_in = self._replaced.pop()
+            if vars(owner).get(name) is not stand_in:
                 continue
             if original is None:
                 delattr(owner, name)
@@ -98,16 +111,35 @@ class Guard:
                 setattr(owner, name, original)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in _MODULES:
+        if name in self._modules:
             self._give_way()
 
-    def _wrap(self, starter: Callable[..., object]) -> Callable[..., object]:
-        def guarded(*arguments: object, **keywords: object) -> object:
-            first = arguments[0] if arguments else None
-            is_memrays_hook = getattr(first, "__module__", None) == "memray._memray"  # Each new thread installs it.
-            is_programs = starter.__name__ == "close" and self.descriptors is not None and first not in self.descriptors
-            if not is_memrays_hook and not is_programs:
-                self._give_way()
-            return starter(*arguments, **keywords)
 
-        return guarded
+class _StandIn:
+    """It gives way while the call is being looked up, so a profiler that the call starts sees no frame of ours."""
+
+    def __init__(self, original: Any, give_way: Callable[[], object], test: Callable[..., bool] | None) -> None:
+        self.__wrapped__, self._give_way, self._test = original, give_way, test
+
+    @property
+    def __call__(self) -> Any:
+        if self._test:
+            return self._call_tested
+        caller = sys._getframe().f_back
+        if not caller or caller.f_code.co_name != "_bootstrap_inner":  # There a new thread installs memray's hook.
+            self._give_way()
+        return self.__wrapped__
+
+    def _call_tested(self, *arguments: object, **keywords: object) -> object:
+        if self._test and self._test(*arguments, **keywords):
+            self._give_way()
+        return self.__wrapped__(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+
+class _Method(_StandIn):
+    def __get__(self, instance: object, owner: type) -> object:
+        self._give_way()
+        return self.__wrapped__.__get__(instance, owner)

@@ -16,6 +16,7 @@ _leave = native.interpreter("PyThreadState_LeaveTracing", None, ctypes.c_void_p)
 
 _hidden: set[int] = set()
 _may_hide = True
+_is_own_memray = False
 
 
 class _MemrayNotice:
@@ -34,7 +35,7 @@ def hide_this_thread() -> None:
     if not _IS_NEEDED:
         return
     state = native.current_thread_state()
-    if "memray" in sys.modules or _notice not in sys.meta_path:
+    if ("memray" in sys.modules and not _is_own_memray) or _notice not in sys.meta_path:
         reveal_all()
     elif _may_hide and state not in _hidden:
         _hidden.add(state)
@@ -52,6 +53,12 @@ def reveal_all() -> None:
 def allow_hiding() -> None:
     global _may_hide
     _may_hide = True
+
+
+def note_own_memray() -> None:
+    """The releases that the probe loads keep no pointer to the frames of a thread that gives them no event."""
+    global _is_own_memray
+    _is_own_memray = True
 
 
 def forget_this_thread() -> None:

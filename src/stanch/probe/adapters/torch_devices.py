@@ -52,8 +52,11 @@ def _allocators(torch: Any) -> list[tuple[str, int, int]]:
                 for i, stats in enumerate(found)
                 if "allocated_bytes" in stats
             ]
-    accelerator = vars(torch).get("accelerator")
-    device = accelerator and accelerator.current_accelerator()
+    # Older releases cannot say whether an allocator has started, and in 2.6 `current_accelerator` starts CUDA.
+    if not hasattr(torch._C, "_accelerator_isAllocatorInitialized"):
+        return []
+    accelerator = torch.accelerator
+    device = accelerator.current_accelerator()
     if not device or device.type in ("cuda", "xpu") or not torch._C._accelerator_isAllocatorInitialized():
         return []
     if device.type == "mps":
@@ -127,4 +130,4 @@ def stop_history() -> None:
         sys.modules["torch"].cuda.memory._record_memory_history(None)
 
 
-_guard = tools.Guard(stop_history, (("torch.cuda.memory", "_record_memory_history"),))
+_guard = tools.Guard(stop_history, {"torch.cuda.memory:_record_memory_history": None})

@@ -29,11 +29,31 @@ def load_agent():
     return agent
 
 
+def _is_main_interpreter():
+    # type: () -> bool
+    """A subinterpreter runs this file too, and cannot bear ctypes or a thread that it did not start."""
+    signals = __import__("_signal")
+    try:
+        signals.signal(signals.SIGINT, None)  # It checks the interpreter first, and then refuses this handler.
+    except (TypeError, ValueError) as error:
+        return isinstance(error, TypeError)
+    return True
+
+
+def _start():
+    # type: () -> None
+    agent = load_agent()
+    # Or pytest warns that it cannot rewrite the assertions of a plugin's package which is already imported.
+    sys.modules["stanch"].__doc__ = (sys.modules["stanch"].__doc__ or "") + "\n\nPYTEST_DONT_REWRITE"
+    agent.start_from_environment()
+
+
 if __name__ == "sitecustomize":
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
     try:
-        if sys.version_info >= (3, 10) and sys.implementation.name == "cpython" and "STANCH_ADDRESS" in os.environ:
-            load_agent().start_from_environment()
+        _is_supported = sys.version_info >= (3, 10) and sys.implementation.name == "cpython"
+        if _is_supported and "STANCH_ADDRESS" in os.environ and _is_main_interpreter():
+            _start()
     except Exception:
         pass  # The supervisor reports a process that has no probe.
     _this_module = sys.modules.pop("sitecustomize")  # Python 2 empties a module that nothing refers to.

@@ -48,27 +48,31 @@ else:
         def __init__(self) -> None:
             self._program: subprocess.Popen[bytes] | None = None
             self._early: list[int] = []
-            self._numbers = [number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN]
+            self._ignored = [number for number in _RELAYED if signal.getsignal(number) == signal.SIG_IGN]
             questions, self._questions = os.pipe()
             self._answers, answers = os.pipe()
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED)
             self._witness = os.fork()
             if not self._witness:
                 _be_witness(questions, answers)
             os.close(questions)
             os.close(answers)
-            for number in self._numbers:
+            for number in set(_RELAYED) - set(self._ignored):
                 signal.signal(number, self._relay)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
         def pass_to(self, program: "subprocess.Popen[bytes]") -> None:
+            """By now the program has inherited what was ignored, as under nohup. It may yet handle that itself."""
             self._program = program
-            for number in self._early:
-                program.send_signal(number)
+            for number in self._ignored:
+                signal.signal(number, self._relay)
+            for early in self._early:
+                program.send_signal(early)
 
         def close(self, on_signal: Callable[[], None]) -> None:
-            for number in self._numbers:
-                signal.signal(number, signal.SIG_IGN if number == signal.SIGWINCH else lambda *_: on_signal())
+            for number in _RELAYED:
+                is_ignored = number in (signal.SIGWINCH, *self._ignored)
+                signal.signal(number, signal.SIG_IGN if is_ignored else lambda *_: on_signal())
             os.kill(self._witness, signal.SIGKILL)
             os.waitpid(self._witness, 0)
 
@@ -87,6 +91,9 @@ else:
 
     def _be_witness(questions: int, answers: int) -> NoReturn:
         try:
+            for number in _RELAYED:  # One that is ignored need not stay pending.
+                if signal.getsignal(number) == signal.SIG_IGN:
+                    signal.signal(number, lambda *_: None)
             for low, high in ((0, questions), (questions + 1, answers), (answers + 1, 1024)):
                 os.closerange(low, high)
             while question := os.read(questions, 1):
