@@ -176,8 +176,7 @@ def _restart_in_child() -> None:
         agent.restart_in_child()
 
 
-def _leave() -> None:
-    window.close_for_good()
+def _stop_all() -> None:
     for agent in list(_agents):
         agent.stop_at_exit()
 
@@ -191,7 +190,8 @@ def start_from_environment() -> None:
     Agent(os.environ[wire.ADDRESS_VARIABLE], StepCounter(step) if step else None).start(_CONNECT_DELAY_SECONDS)
 
 
-atexit.register(_leave)
+atexit.register(window.close_for_good)
+collector.at_exit.append(_stop_all)
 if sys.platform != "win32":
     os.register_at_fork(before=_silence_fork_warning)  # The first to be registered runs last.
     os.register_at_fork(before=window.suspend, after_in_parent=window.resume, after_in_child=window.reset)

@@ -7,6 +7,7 @@ state to the other inside iterators that run wholly in C.
 
 from __future__ import annotations
 
+import atexit
 import gc
 from _thread import get_ident, start_new_thread
 from itertools import chain, islice
@@ -25,6 +26,9 @@ _call: Any = type(gc.enable).__call__
 _programs_thresholds = gc.get_threshold()
 _at_work: set[int] = set()
 """The probe's threads that are not waiting. There is one for each supervisor."""
+
+at_exit: list[Callable[[], None]] = []
+"""These end the probe's threads, and so run after its other exit handlers, which may wait for those threads."""
 
 
 def start_thread(work: Callable[[], None], *last: Callable[[], None]) -> None:
@@ -82,3 +86,6 @@ def _resume() -> Callable[[], None]:
     if not _at_work:
         gc.set_threshold(*_thresholds())
     return switch
+
+
+atexit.register(lambda: [stop() for stop in at_exit])  # The first to be registered runs last.

@@ -6,6 +6,8 @@ import _warnings
 import os
 import sys
 
+from stanch.probe import states
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -31,7 +33,7 @@ def _threads() -> int:
     try:
         return len(os.listdir("/proc/self/task"))
     except OSError:
-        return len(sys._current_frames())
+        return len(list(states.of_threads()))
 
 
 def silence(probe_threads: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from stanch.probe import files, frames, native, tools
+from stanch.probe import files, frames, states, tools
 from stanch.probe.window import descriptors, loading
 
 if sys.platform != "win32":
@@ -36,9 +36,6 @@ CALLS: Calls = {
     "os:dup2": lambda fd=None, fd2=None, *_, **__: descriptors.is_memrays(fd2),
 }
 
-_newest_interpreter = native.interpreter("PyInterpreterState_Head")
-_main_interpreter = native.interpreter("PyInterpreterState_Main")
-
 
 def lasting() -> str | None:
     return next(_lasting(), None)
@@ -53,7 +50,7 @@ def _lasting() -> Iterator[str]:
     # For greenlets, memray prints a warning, and replaces the program's own trace function for good.
     if "greenlet" in sys.modules and not loading.is_trial():
         yield "the program uses greenlets, for which memray's support is experimental. `stanch check` traces them"
-    if _newest_interpreter() != _main_interpreter() or any(name in sys.modules for name in _SUBINTERPRETERS):
+    if states.newest_interpreter() != states.MAIN_INTERPRETER or any(name in sys.modules for name in _SUBINTERPRETERS):
         yield "the program uses subinterpreters"
     for limit in _LIMITS:
         if resource.getrlimit(getattr(resource, limit))[0] != resource.RLIM_INFINITY:
