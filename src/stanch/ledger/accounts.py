@@ -77,6 +77,7 @@ class _Objects:
     blocks: Ints
     numbers: Ints
     types: Ints
+    addresses: Ints
 
 
 class _Ledger:
@@ -221,15 +222,23 @@ class _Ledger:
         first = np.full(len(self._owners), len(blocks))
         first[blocks[placed[::-1]]] = placed[::-1]  # An object may lie inside another's block.
         placed = placed[first[blocks[placed]] == placed]
-        return _Objects(blocks[placed], numbers[placed], types[placed])
+        return _Objects(blocks[placed], numbers[placed], types[placed], addresses[placed])
 
     def _pointers(self) -> search.Pointers:
         """What is known to be data is not searched: it keeps whatever its memory held before."""
         objects, census = self._objects, self._census
         is_source = self._blocks.kinds != Kind.SHARED
+        # A chunk's holder may also use the first word of the next one's header.
+        ends = self._blocks.ends + 8 * (self._blocks.kinds == Kind.CHUNK)
         if census:
             is_source[objects.blocks[np.isin(objects.types, census.leaf_types)]] = False
-        pointers = search.find(self._image, self._blocks, is_source, self._owners == NOBODY)
+            types, sizes = np.array(sorted([(0, 0), *census.field_bytes.items()])).T
+            index = types.searchsorted(objects.types, "right") - 1
+            # From 3.13 an instance's values follow its fields, but the walk has found those.
+            fixed = np.flatnonzero(types[index] == objects.types)
+            field_ends = objects.addresses[fixed] + sizes[index[fixed]] & -8
+            ends[objects.blocks[fixed]] = np.minimum(ends[objects.blocks[fixed]], field_ends)
+        pointers = search.find(self._image, self._blocks, ends, is_source, self._owners == NOBODY)
         if census is None:
             return pointers
         has_buffer = np.zeros(len(is_source), bool)

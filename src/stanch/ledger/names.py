@@ -29,6 +29,7 @@ class Names:
         self.all: list[str] = []
         self.python_types: set[int] = set()
         """Indexes into `all`."""
+        self._type_at, self._class_at = cache(self._python_type), cache(self._class)
         self._is_library = np.array([m.name in image.libraries for m in image.mappings] + [False])
 
     def of_blocks(self, starts: Ints, sizes: Ints) -> Ints:
@@ -48,7 +49,7 @@ class Names:
         counts[(self._image.mapping_index(distinct) < 0) | (distinct % 8 != 0)] = 0
         found = np.full(len(distinct), -1)
         for index in np.argsort(-counts)[: min(_MOST_TRIED, np.count_nonzero(counts))].tolist():
-            if name := (self._python_type if is_python else self._class)(int(distinct[index])):
+            if name := (self._type_at if is_python else self._class_at)(int(distinct[index])):
                 if name not in self.all:
                     self.all.append(name)
                 found[index] = self.all.index(name)
@@ -58,7 +59,7 @@ class Names:
     def _python_type(self, address: int) -> str | None:
         word, kind = self._image.word, address
         for _ in range(_DEEPEST_METACLASS):
-            kind = word(kind + 8)
+            kind = kind and word(kind + 8)
         if not kind or word(kind + 8) != kind or self._string(word(kind + _TYPE_NAME_OFFSET)) != "type":
             return None
         # The chain of any object ends at `type`. That of a class has only kinds of `type` in it.

@@ -45,13 +45,13 @@ class Pointers:
         return self.where(self.is_regular | (self.is_firm & ~is_accounted_for[self.targets]))
 
 
-def find(image: Image, blocks: Blocks, is_source: Flags, is_target: Flags) -> Pointers:
+def find(image: Image, blocks: Blocks, source_ends: Ints, is_source: Flags, is_target: Flags) -> Pointers:
+    """Search each source from its start to its place in `source_ends`."""
     sources = np.flatnonzero(is_source)
     is_large = blocks.ends[sources] - blocks.starts[sources] > _LARGE_BYTES
     small = sources[~is_large]
     reader = _Reader(blocks, is_target)
-    # A chunk's holder may also use the first word of the next one's header.
-    ends = blocks.ends[small] + 8 * (blocks.kinds[small] == Kind.CHUNK)
+    ends = source_ends[small]
     for part, start, words in image.windows(blocks.starts[small], ends):
         reader.read(start, words, small[part], blocks.starts[small[part]], ends[part])
     for block in sources[is_large].tolist():

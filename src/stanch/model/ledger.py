@@ -23,6 +23,8 @@ class Census(NamedTuple):
     """What theirs point to is not called native."""
     pooled_types: list[int]
     """Theirs keep memory in an allocator of their own."""
+    field_bytes: dict[int, int]
+    """By type, where its objects have one size. The rest of their block keeps what was there before."""
 
 
 class Weights(NamedTuple):

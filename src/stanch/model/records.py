@@ -15,6 +15,7 @@ Root = Literal[
     "library frame",
     "native",  # Objects that the gc tracks, and that only native code refers to.
     "garbage",
+    "rest",  # The roots that are too light to be listed.
     "globals",  # From here on, a root is an account of blocks, with nothing below it.
     "threads",
     "lost",

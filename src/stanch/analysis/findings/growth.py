@@ -48,7 +48,9 @@ def _garbage(case: Case, memory: Memory) -> Finding | None:
     if found is None:
         return None
     in_use = sum(holder.bytes_per_second for holder in memory.holders if holder.still_growing)
-    is_the_rise = bool(rate and found.bytes_per_second >= max(_SEEN_SHARE * rate.value, in_use))
+    is_the_rise = bool(
+        rate and found.bytes_per_second >= _SEEN_SHARE * rate.value and in_use < EXPLAINED_SHARE * rate.value
+    )
     # Garbage that start-up left, and that no collection touches, does not matter.
     is_moving = (
         2 * found.swing_bytes >= _LEAST_GARBAGE_BYTES or (case.curves.gained(meters.COLLECTED_OBJECTS) or 0) > 1000

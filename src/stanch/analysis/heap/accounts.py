@@ -48,7 +48,7 @@ def over_time(snapshots: Sequence[Snapshot], field: str, is_trial: bool) -> dict
     wholes = [sum(size(node) for node in s.nodes if node.root and not is_stanchs(node)) for s in snapshots]
     sizes: dict[tuple[str, Layer], Counter[int]] = {}
     least = max(1.0, _LEAST_SHARE * wholes[-1])
-    for root in (i for i, n in enumerate(heap.nodes) if n.root not in ("", "garbage") and not is_stanchs(n)):
+    for root in (i for i, n in enumerate(heap.nodes) if n.root not in ("", "garbage", "rest") and not is_stanchs(n)):
         for index, parts in _split(heap, root, size, least):
             node = heap.nodes[index]
             name = (

@@ -92,7 +92,7 @@ def find(snapshots: Sequence[Snapshot], is_trial: bool = False) -> list[Holder]:
 
 def is_in_use(node: HeapNode) -> bool:
     """Tell whether a node is a root whose memory the program may still need."""
-    return node.root not in ("", "garbage", "free", "files") and not is_stanchs(node)
+    return node.root not in ("", "garbage", "rest", "free", "files") and not is_stanchs(node)
 
 
 def is_stanchs(node: HeapNode) -> bool:

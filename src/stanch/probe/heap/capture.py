@@ -60,6 +60,7 @@ def _module_files(forest: Forest) -> dict[str, str]:
 
 def _rows(forest: Forest, labeller: Labeller, classes: dict[int, str]) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = []
+    light_roots = 0
     owners_limits: dict[int, dict[str, int]] = {}
     waiting = [
         (-1, name, root, members, 1.0, 0, root in ("module", "frame")) for (root, name), members in forest.roots.items()
@@ -72,6 +73,7 @@ def _rows(forest: Forest, labeller: Labeller, classes: dict[int, str]) -> list[t
         is_near = is_users and depth <= _NEAR_DEPTH
         least = _SMALLEST_NEAR_BYTES if is_near or count >= _MANY else _SMALLEST_BYTES
         if weight.host_bytes(total) * scale < least and not weight.device_bytes(total):
+            light_roots += total if root and root != "garbage" else 0
             continue
         opened = members[:: 1 + len(members) // MOST_OPENED]
         opened_scale = scale * count / len(opened)
@@ -91,7 +93,8 @@ def _rows(forest: Forest, labeller: Labeller, classes: dict[int, str]) -> list[t
         if is_telling and depth < _DEEPEST and len(rows) < _MOST_NODES:
             for (step, _), group in labeller.groups(opened, root).items():
                 waiting.append((len(rows) - 1, step, "", group, opened_scale, depth + 1, is_users))
-    return rows
+    light_bytes, objects, *_ = weight.parts(light_roots)
+    return [*rows, (-1, "small modules and classes", "", "rest", 1, 0, light_bytes, objects, 0, None, 0, 0, "")]
 
 
 def _has_heavy_child(forest: Forest, number: int, is_root: bool) -> bool:

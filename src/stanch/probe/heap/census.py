@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from stanch.probe.heap.forest import Forest
 
-_LEAVES = (bytes, int, float, complex)
+_LEAVES = (bytes, int, float, complex, tuple)  # The walk has found all that a tuple points to.
 _BUFFERS = (str, bytearray, list, deque, array)
 
 
@@ -40,6 +40,7 @@ def of(forest: Forest) -> tuple[object, ...]:
         buffers,
         buffers + [address for address, kind in kinds if kind.container],
         [address for address, inspector in inspected if inspector.is_pooled],
+        {address: size for address, kind in kinds if (size := kind.fields_bytes())},
     )
 
 

@@ -121,6 +121,10 @@ class Kind:
         self._is_metaclass, self._has_dict = bool(_flags_of(cls) & _IS_METACLASS), bool(_dict_offset_of(cls))
         self._readers: list[tuple[str, Callable[[Any], int]]] | None = None
 
+    def fields_bytes(self) -> int | None:
+        """Return the size of an instance's own fields, unless that varies."""
+        return None if _item_size_of(self.cls) or self.extends(str) else _basic_size_of(self.cls)
+
     def extends(self, base: type) -> bool:
         return id(base) in self._base_addresses
 

@@ -54,7 +54,7 @@ class Labeller:
             names, inner, default = self._variables(thing, " → " if root.endswith("frame") else "."), None, ""
         else:
             attributes = kind.attributes(thing)
-            names, default = self._names(thing, kind, attributes), ANY_ITEM if kind.container else ""
+            names, default = self._names(thing, kind, attributes, number), ANY_ITEM if kind.container else ""
             inner = thing.__closure__ or attributes if type(thing) is FunctionType else attributes
         waiting = list(children)
         for child in waiting:
@@ -64,13 +64,14 @@ class Labeller:
             else:
                 groups.setdefault((names.get(id(target), default), id(type(target))), []).append(child)
 
-    def _names(self, thing: Any, kind: Kind, attributes: dict[Any, Any] | None) -> dict[int, str]:
+    def _names(self, thing: Any, kind: Kind, attributes: dict[Any, Any] | None, number: int) -> dict[int, str]:
         names = kind.fields(thing)
         if kind.hidden:
             names.update({id(target): label for label, target in kind.hidden(thing)})
         if attributes:
             owner = thing if is_class(thing) else kind.cls
-            names.update({id(value): self._attribute(owner, key) for key, value in dict.items(attributes)})
+            below = self._below(number, attributes)  # Naming may read a source file, and most values are another's.
+            names.update({id(v): self._attribute(owner, key) for key, v in dict.items(attributes) if id(v) in below})
         if kind.container is dict and dict.__len__(thing) <= _MOST_NAMED_KEYS:
             names.update({id(value): self._key(key) for key, value in dict.items(thing)})
         elif type(thing) is FunctionType:
@@ -82,6 +83,15 @@ class Labeller:
         elif id(type(thing)) in _FRAME_FIELDS and (frame := getattr(thing, _FRAME_FIELDS[id(type(thing))])):
             names.update(self._frame_variables(frame))
         return names
+
+    def _below(self, number: int, attributes: object) -> set[int]:
+        """Return the addresses of an object's children, and of those of its `__dict__`."""
+        forest = self._forest
+        children = list(forest.children(number))
+        children += [
+            inner for child in children if forest.objects[child] is attributes for inner in forest.children(child)
+        ]
+        return {id(forest.objects[child]) for child in children}
 
     def _frame_variables(self, frame: FrameType) -> dict[int, str]:
         code = frame.f_code
