@@ -11,6 +11,7 @@ from stanch.cli.statuses import exit_status
 from stanch.model.errors import StanchError
 from stanch.model.records import Recording
 from stanch.recording.reader import read
+from stanch.reports import explanation, words
 
 
 def main(options: argparse.Namespace) -> int:
@@ -18,6 +19,8 @@ def main(options: argparse.Namespace) -> int:
     recording = _combine({path: read(path) for path in options.recordings})
     diagnosis = diagnose(recording)
     outputs.deliver(diagnosis, recording, sys.stdout)
+    if options.explain:
+        print("", *(words.for_encoding(line, sys.stdout.encoding) for line in explanation.lines(diagnosis)), sep="\n")
     return exit_status(diagnosis, options.fail_on)
 
 

@@ -43,6 +43,8 @@ MEMORY_ERROR = "memory_error"
 JOINING = "joining"
 """It is waiting for the other threads to end."""
 PROBE_CPU_SECONDS = "probe_cpu_seconds"
+SEGMENT_BYTES = "segment_bytes"
+"""In multiprocessing's tracker: the segments of shared memory that have not been unlinked, mapped or not."""
 POOL_PREFIX = "pool_bytes:"
 """Followed by a library's name: the bytes in use in a pool that bypasses malloc."""
 

@@ -11,7 +11,7 @@ def render(diagnosis: Diagnosis) -> str:
     lines = [
         f"## Memory growth in {_code(diagnosis.program)}: {diagnosis.verdict}",
         "",
-        _text(words.headline(diagnosis)),
+        _text(f"{words.headline(diagnosis)} {words.sizes(diagnosis)}".strip()),
     ]
     lines += ["", _text(ending)] if (ending := words.ending(diagnosis)) else []
     for number, finding in enumerate(diagnosis.findings, 1):
@@ -32,6 +32,8 @@ def render(diagnosis: Diagnosis) -> str:
         lines += ["", "The first, as it was tested:", "", *_block(cure.change, "python")] if cure.cured else []
     if diagnosis.hazards:
         lines += ["", "### Hazards", "", *(f"- {_text(line)}" for line in words.hazards(diagnosis))]
+    for title, values in words.memory_rows(diagnosis):
+        lines += ["", f"### {title}", "", *_block("\n".join(values), "")]
     if diagnosis.unseen:
         lines += ["", "### Not seen", "", *(f"- {_text(note)}" for note in diagnosis.unseen)]
     lines += [

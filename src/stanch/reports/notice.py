@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 
-from stanch.model.diagnosis import Diagnosis
+from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.reports import words
 
 # Make room below, push the cursor's line down, write above it, and put the cursor back where it was on that line.
@@ -14,9 +14,11 @@ _ABOVE_CURSOR = "\x1bD\x1b[A\x1b7\x1b[L\r{}\x1b8\x1b[B"
 
 def announce(diagnosis: Diagnosis) -> bool:
     """Return whether it was said. In a log file, it waits for the program to end its line."""
-    finding = diagnosis.findings[0]
-    holder = f", held by {finding.holder}" if finding.holder else ""
-    line = words.printable(f"stanch: {diagnosis.verdict.upper()} {words.amount(finding)}{holder}")
+    line = f"stanch: that alarm is withdrawn. The growth has ended, and the verdict is now {diagnosis.verdict}."
+    if diagnosis.verdict in ALARMS:
+        finding = diagnosis.findings[0]
+        holder = f", held by {finding.holder}" if finding.holder else ""
+        line = words.printable(f"stanch: {diagnosis.verdict.upper()} {words.amount(finding)}{holder}")
     with contextlib.suppress(OSError):
         descriptor = sys.stderr.fileno()
         if os.isatty(descriptor) and os.environ.get("TERM", "dumb") != "dumb":

@@ -46,7 +46,9 @@ def live_screen(diagnosis: Diagnosis, encoding: str) -> Group:
 
 def _parts(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
     sparkline = words.sparkline(diagnosis.curve_bytes) if encoding.startswith("utf") else ""
-    yield _verdict(diagnosis.verdict) + _text(f"  {words.headline(diagnosis)}  {sparkline}", encoding)
+    yield _verdict(diagnosis.verdict) + _text(
+        f"  {words.headline(diagnosis)}  {sparkline}  {words.sizes(diagnosis)}", encoding
+    )
     if ending := words.ending(diagnosis):
         yield _text(ending, encoding)
     for rank, finding in enumerate(diagnosis.findings):
@@ -63,6 +65,9 @@ def _parts(diagnosis: Diagnosis, encoding: str) -> Iterator[RenderableType]:
     if diagnosis.hazards:
         yield ""
         yield _rows([("Hazard", words.hazards(diagnosis))], encoding)
+    if rows := words.memory_rows(diagnosis):
+        yield ""
+        yield _rows(rows, encoding)
     if diagnosis.unseen:
         yield ""
         yield _rows([("Not seen", list(diagnosis.unseen))], encoding)

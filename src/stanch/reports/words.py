@@ -1,10 +1,15 @@
 """The sentences and figures that every report shares."""
 
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Remedy, listed
+from stanch.model.ledger import MAPPED_FILES
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LEAST_BAR_BYTES = 4e6  # A flat curve must not be stretched until its noise fills the height.
 _PIDS_LISTED = 4
+_ACCOUNTS_LISTED = 5
+_WHOLE_SHARE = 0.9  # A shorter stretch is not called the run.
+_NOTABLE_SHARE = 1.1  # A peak that is so far above the end gets a row of its own.
+_NOTABLE_FILE_BYTES = 20e6
 _PLAIN = str.maketrans({"→": "->", "⇄": "<->", "…": "...", "±": "+/-", "✓": "+", "✗": "x"})
 _SITE_TITLES = {"allocated": "Made at", "started": "Started at", "running": "Running at"}
 
@@ -60,6 +65,9 @@ def amount(finding: Finding) -> str:
         parts.append(
             f"grew by {size(finding.level_bytes)} and stopped" if is_reached else f"up to {size(finding.level_bytes)}"
         )
+    elif finding.kind == "peak" and finding.level_bytes is not None:
+        rise = f"rose by {size(finding.bytes_gained)} to" if finding.bytes_gained else "was refused more at"
+        parts.append(f"{rise} {size(finding.level_bytes)}")
     elif finding.kind == "allocator" and finding.bytes_gained is not None:
         parts.append(f"{size(finding.bytes_gained)} kept for reuse")
     return ", ".join(parts)
@@ -69,16 +77,17 @@ def headline(diagnosis: Diagnosis) -> str:
     extent = f"{diagnosis.steps:,} steps" if diagnosis.steps else duration(diagnosis.seconds)
     if diagnosis.verdict == "inconclusive":
         return diagnosis.advice or ""
+    if not diagnosis.steps and diagnosis.judged_seconds and diagnosis.verdict != "peak":
+        start, end = diagnosis.judged_seconds
+        extent = f"{duration(end - start)} of work" if end - start < _WHOLE_SHARE * diagnosis.seconds else extent
     if not diagnosis.findings:
         smallest = diagnosis.smallest_visible_bytes_per_second
         if not smallest:
             return f"No growth in {extent}."
-        leak = (
-            f"{size(smallest * diagnosis.seconds / diagnosis.steps)} per step"
-            if diagnosis.steps
-            else f"{size(smallest)}/s"
-        )
-        return f"No growth in {extent}. A leak of {leak} would have shown."
+        outside = diagnosis.smallest_visible_outside_heap_bytes_per_second
+        leak, other = (_pace(rate or 0.0, diagnosis) for rate in (smallest, outside))
+        elsewhere = f" ({other} outside malloc and Python's heap)" if outside and outside > smallest else ""
+        return f"No growth in {extent}. A leak of {leak} would have shown{elsewhere}."
     first = diagnosis.findings[0]
     if diagnosis.verdict not in ALARMS:
         return f"{amount(first)}, in {extent}."
@@ -93,6 +102,47 @@ def headline(diagnosis: Diagnosis) -> str:
     return text + (f" {soonest[1]} in {duration(soonest[0])}." if soonest else "")
 
 
+def _pace(bytes_per_second: float, diagnosis: Diagnosis) -> str:
+    if diagnosis.steps:
+        return f"{size(bytes_per_second * diagnosis.seconds / diagnosis.steps)} per step"
+    return f"{size(bytes_per_second)}/s"
+
+
+def sizes(diagnosis: Diagnosis) -> str:
+    """Return the resident memory at the start and the end of the work, and at its peak."""
+    start, end, peak = diagnosis.start_bytes, diagnosis.end_bytes, diagnosis.peak
+    parts = [f"{size(start)} → {size(end)}" if start and end else "", f"peak {size(peak.bytes)}" if peak else ""]
+    return ", ".join(filter(None, parts))
+
+
+def memory_rows(diagnosis: Diagnosis) -> list[tuple[str, list[str]]]:
+    """Return the rows that say where the memory was at the peak, and where it is."""
+    rows = []
+    peak = diagnosis.peak
+    if peak and (diagnosis.verdict == "peak" or peak.bytes >= _NOTABLE_SHARE * (diagnosis.end_bytes or 0)):
+        process = f" in {peak.process} (pid {peak.pid})" if diagnosis.processes > 1 else ""
+        place = [] if diagnosis.verdict == "peak" else [f"running {frame}" for frame in peak.site[-1:]]
+        held = [f"{size(holder.bytes):>7}  {holder.holder}" for holder in peak.holders[:_ACCOUNTS_LISTED]]
+        rows.append(
+            ("Peak", [f"{size(peak.bytes)} at {duration(peak.seconds)}{process}{_limit(diagnosis)}", *place, *held])
+        )
+    largest = [f"{size(account.bytes):>7}  {account.holder}" for account in diagnosis.accounts[:_ACCOUNTS_LISTED]]
+    if any(a.holder == MAPPED_FILES and a.bytes >= _NOTABLE_FILE_BYTES for a in diagnosis.accounts):
+        largest.append(
+            "Pages of mapped files count as resident, but are no leak: the kernel takes them back when it must."
+        )
+    return rows + ([("Memory", largest)] if largest else [])
+
+
+def _limit(diagnosis: Diagnosis) -> str:
+    if limit := diagnosis.address_space_limit_bytes:
+        return f". Its address space is limited to {size(limit)} (RLIMIT_AS), which also counts what is only reserved"
+    if not diagnosis.limit_bytes or not diagnosis.peak:
+        return ""
+    share = diagnosis.peak.bytes / diagnosis.limit_bytes
+    return f", {share:.0%} of the {diagnosis.limit_source}'s {size(diagnosis.limit_bytes)}"
+
+
 def details(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, list[str]]]:
     """Return a finding's rows, each a title and its lines."""
     process = f"{finding.process} (pid {listed(finding.pids, _PIDS_LISTED)})"
@@ -104,6 +154,7 @@ def details(finding: Finding, diagnosis: Diagnosis) -> list[tuple[str, list[str]
         ("Process", [process] if diagnosis.processes > 1 else []),
         ("Route", [finding.route] if finding.route else []),
         ("Held by", [finding.holder or "unknown"]),
+        ("Kept at", list(finding.kept_at)),
         ("Proof", [f"releasing it freed {share:.0%} of the growth"] if share is not None else []),
         ("Piles up", [finding.held] if finding.held else []),
         (

@@ -1,4 +1,4 @@
-"""Findings of resident memory that grows while the memory in use does not: free but kept, or copied by a worker."""
+"""Findings of resident memory that grows while the memory in use does not: free but kept, copied, or in /dev/shm."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ _AMPLIFIED = 5  # Times the leak's own rate, at which the free heap is what the 
 
 
 def find(case: Case, memory: Memory) -> list[Finding]:
-    return [finding for finding in (_copy_on_write(case), _kept(case, memory)) if finding]
+    return [finding for finding in (_segments(case), _copy_on_write(case), _kept(case, memory)) if finding]
 
 
 def with_pinned_heap(case: Case, finding: Finding) -> Finding:
@@ -27,6 +27,17 @@ def with_pinned_heap(case: Case, finding: Finding) -> Finding:
         return finding
     note = f"What leaks pins free heap around it, so the process grows {free.speed / rate.value:,.0f} times as fast."
     return replace(finding, notes=(note, *finding.notes))
+
+
+def _segments(case: Case) -> Finding | None:
+    curve = case.curves.segments
+    if not curve.rises:
+        return None
+    notes = ("close() only unmaps a segment. It stays in /dev/shm until unlink() is called.",)
+    holder, held = "multiprocessing.shared_memory", "segments of shared memory that are not unlinked"
+    return case.finding(
+        Facts("in use", "rising"), "native", curve.per_second, None, holder=holder, held=held, notes=notes
+    )
 
 
 def _copy_on_write(case: Case) -> Finding | None:

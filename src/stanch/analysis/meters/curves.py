@@ -77,6 +77,7 @@ class Curves:
         self.free = self._judge(lambda m: m.get(meters.MALLOC_FREE_BYTES), LEAST_RESIDENT_BYTES, 8e6)
         self.resident = self._judge(lambda m: m.get(meters.RESIDENT_BYTES), least_resident, 16e6)
         self.shared = self._judge(lambda m: m.get(meters.SHARED_BYTES), LEAST_RESIDENT_BYTES, 0)
+        self.segments = self._judge(lambda m: m.get(meters.SEGMENT_BYTES), LEAST_RESIDENT_BYTES, 0)
         self.copied = self._judge(_copied_bytes, LEAST_RESIDENT_BYTES, 8e6)
         self.threads = self._judge(lambda m: m.get(meters.THREADS), LEAST_THREADS, 0)
         self.descriptors = self._judge(lambda m: m.get(meters.DESCRIPTORS), LEAST_DESCRIPTORS, 0)

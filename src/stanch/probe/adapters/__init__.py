@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 
 from stanch.model.debug import describe_failure
-from stanch.probe.adapters import cupy, jax, numpy, pyarrow, torch, torch_devices
+from stanch.probe.adapters import cupy, jax, numpy, pyarrow, resource_tracker, torch, torch_devices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _ADAPTERS = (
     ("cupy", cupy),
     ("jax", jax),
+    ("multiprocessing.resource_tracker", resource_tracker),
     ("numpy", numpy),
     ("pyarrow.lib", pyarrow),
     ("torch", torch),
