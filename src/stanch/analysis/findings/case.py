@@ -128,7 +128,7 @@ class Case:
     def live_gain_bytes(self) -> float:
         curves = self.curves
         if curves.native.shape == "unknown":
-            return max(curves.resident.clear_gain, curves.blocks.gain * meters.BYTES_PER_BLOCK)
+            return max(curves.resident.clear_gain, curves.native.gain, curves.blocks.gain * meters.BYTES_PER_BLOCK)
         return curves.native.clear_gain + curves.blocks.clear_gain * meters.BYTES_PER_BLOCK + curves.shared.clear_gain
 
     def sites(self, kind: str, prefer_last: bool = True) -> list[Site]:

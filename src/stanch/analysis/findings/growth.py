@@ -131,7 +131,7 @@ def stopped(case: Case, memory: Memory, gain: float, site: Site | None) -> Findi
 def is_unsettled(case: Case, memory: Memory) -> bool:
     """Tell whether a material amount of memory is still being gained, but unevenly or over too few samples."""
     curves = case.curves
-    live = (curves.resident if curves.native.shape == "unknown" else curves.native, curves.blocks)
+    live = [curves.native, curves.blocks] + [curves.resident] * (curves.native.shape == "unknown")
     is_open = any(curve.shape == "slowing" or (curve.shape == "unknown" and curve.gain) for curve in live)
     return is_open and memory.gain_bytes >= memory.least_bounded_bytes and not _is_arena(_first(memory.sites))
 

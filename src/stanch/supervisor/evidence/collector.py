@@ -177,7 +177,7 @@ class Evidence:
             return "the copy of the process did not finish"
         if reason_given:
             return str(reason_given)
-        nodes = (*map(HeapNode._make, heap[0]), *(accounts or ()))
+        nodes = (*itertools.starmap(HeapNode, heap[0]), *(accounts or ()))
         return replace(snapshot, nodes=nodes, threads=heap[1], is_ledger=accounts is not None), heap[2]
 
     def _await_copy(self, pid: int, *paths: Path) -> bool:
