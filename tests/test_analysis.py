@@ -191,3 +191,54 @@ def test_growth_over_too_few_undisturbed_samples_is_not_bounded():
     samples = made_up.samples(3, 12, malloc_used_bytes=lambda t: 1e8 * t)
     traced = [replace(s, meters=s.meters | {"disturbed": 1}) if 1.4 < s.seconds < 2.4 else s for s in samples]
     assert diagnose(made_up.recording(tuple(traced))).verdict == "inconclusive"
+
+
+def blocks(times, root, label, sizes, **fields):
+    """Ledgers with one account. Each keyword is a function of the time too."""
+
+    def node(t):
+        extra = {name: int(read(t)) for name, read in fields.items()}
+        size = int(sizes(t))
+        return HeapNode(-1, label, label, root, size // 100, 0, size, size // 100, 0, None, 0, 0, "", size, **extra)
+
+    return tuple(Snapshot(t, (node(t),), {}, 0.01, is_ledger=True) for t in times)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "holder", "root", "fields"),
+    [
+        ("leak", "native code", "lost", {}),
+        ("leak", "native code → globals of libx.so", "globals", {}),
+        ("leak", "native code → globals of libx.so", "globals", {"released_bytes": lambda t: 2e6}),
+        ("backlog", "native code → globals of libx.so", "globals", {"released_bytes": lambda t: 3e5 * t}),
+        ("bounded", "native code → globals of libx.so", "globals", {"untouched_bytes": lambda t: 1e8 - 1e6 * t}),
+        ("leak", None, "free", {}),
+    ],
+    ids=["lost", "a library's", "beside a step's needs", "a queue", "reserved", "unexplained"],
+)
+def test_the_account_decides_the_kind(verdict, holder, root, fields):
+    ledgers = blocks([2, 4, 8, 16], root, "libx.so", lambda t: 1e6 * t, **fields)
+    diagnosis = diagnose(made_up.recording(made_up.samples(malloc_used_bytes=lambda t: 1e6 * t), ledgers))
+    (finding,) = diagnosis.findings
+    assert (diagnosis.verdict, finding.holder) == (verdict, holder)
+    assert finding.bytes_per_second == pytest.approx(1e6)
+    assert finding.rule
+
+
+def test_growth_all_through_an_earlier_phase_is_not_steady():
+    grows = {name: lambda t: 1e7 * min(t, 14) for name in ("malloc_used_bytes", "resident_bytes")}
+    samples = made_up.samples(position=lambda t: t < 14, **grows)
+    diagnosis = diagnose(made_up.recording(samples, made_up.snapshots([2, 5, 12], 1000, 10_000)))
+    assert (diagnosis.verdict, diagnosis.findings[0].holder) == ("inconclusive", "serve.cache[*]")
+
+
+def test_resident_memory_carries_the_verdict_when_the_probe_hardly_answers():
+    samples = made_up.samples(resident_bytes=lambda t: 1e8 + 3e6 * t)
+    for sample in samples[5:]:
+        del sample.meters["malloc_used_bytes"]
+    assert diagnose(made_up.recording(samples)).verdict == "leak"
+
+
+def test_accounts_add_up_and_hold_no_byte_twice():
+    accounts = diagnose(made_up.leak()).accounts
+    assert [(a.holder, a.bytes, a.bytes_gained) for a in accounts] == [("serve.cache", 16_000_000, 14_000_000)]

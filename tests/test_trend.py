@@ -101,3 +101,19 @@ def test_any_series_gets_a_shape_and_an_ordered_interval(points):
     trend = fit(sorted(points, key=lambda point: point[0]), LEAST)
     assert trend.gain >= 0
     assert trend.rate is None or trend.rate.low <= trend.rate.value <= trend.rate.high
+
+
+def test_a_leak_on_a_rare_path_is_hardly_ever_said_to_have_stopped():
+    def ten_events(rng):
+        events, jitter = [rng.random() for _ in range(10)], noise(rng, rng.uniform(0.01, 0.3))
+        return lambda t: 10 * sum(event < t for event in events) + jitter()
+
+    rng = random.Random(4)
+    shapes = [fit(sample(rng, ten_events(rng)), LEAST).shape for _ in range(400)]
+    assert sum(shape not in ("rising", "slowing") for shape in shapes) < 0.02 * len(shapes)
+
+
+@given(st.floats(1000, 2000))
+def test_a_table_that_doubles_keeps_rising(entries):
+    points = [(step, 2 ** math.ceil(math.log2(1 + entries * step / 300))) for step in range(300)]
+    assert fit(points, LEAST).shape == "rising"

@@ -3,9 +3,11 @@
 import os
 import re
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -123,8 +125,8 @@ class Image:
         return np.where(addresses < self._ends[index], index, -1)
 
     def library_at(self, address: int) -> str | None:
-        index = int(self.mapping_index(np.array([address]))[0])
-        return self.mappings[index].name if index >= 0 and self.mappings[index].name in self.libraries else None
+        mapping = self.mappings[bisect_right(self.mappings, address, key=attrgetter("start")) - 1]
+        return mapping.name if mapping.start <= address < mapping.end and mapping.name in self.libraries else None
 
     def globals(self) -> list[tuple[int, int, str]]:
         """Return the range of each library's writable data, which goes on past its file with the zeroed part."""

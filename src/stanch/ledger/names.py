@@ -13,7 +13,7 @@ from stanch.ledger.image import Image, Ints
 
 _OBJECT_OFFSETS = (0, 2, 4)  # In words: the gc's links may come before an object, and a managed dict before those.
 _MOST_REFERENCES = 1 << 32
-_MOST_TRIED = 2000  # Of the distinct first words, the commonest.
+_MOST_TRIED = 500  # Of the distinct first words, the commonest.
 _LONGEST_NAME = 400
 _TYPE_NAME_OFFSET, _TYPE_BASE_OFFSET = 24, 256
 _STRING_HEADER_BYTES = (40, 48)

@@ -15,9 +15,9 @@ _LARGE_BYTES = 256 << 10
 _PAGES_TRIED = 8  # If so many pages spread over a large block hold no address, it is data, and is not read.
 _LARGEST_RECORD_BYTES = 1024  # A larger block is taken for an array, in which one place is like another.
 _LEAST_REGULAR = 16  # Distinct targets. What piles up has far more, and chance gives far fewer.
-_PATTERN_BITS = 22
 _FILTER_BITS = 22  # A table of 4 million stretches of memory, of 256 bytes each, that addresses are folded into.
 _FILTER_SHIFT = 8
+_FILTER_SLICE = 16  # Stretches, from which a block is marked faster by itself.
 
 
 @dataclass(frozen=True)
@@ -74,27 +74,37 @@ def _holds_addresses(image: Image, pages: Ints) -> bool:
     return bool((image.mapping_index(image.gather(tried, PAGE_BYTES // 8).ravel()) >= 0).any())
 
 
+def _filter(starts: Ints, ends: Ints) -> Flags:
+    """Return a table, into which addresses are folded, of the stretches of memory that these blocks touch.
+
+    Most pointers lead to Python objects whose owner is known, and this turns them away without a search.
+    """
+    may_hit = np.zeros(1 << _FILTER_BITS, bool)
+    first, last = starts >> _FILTER_SHIFT, ends - 1 >> _FILTER_SHIFT
+    counts = np.minimum(last - first + 1, len(may_hit))
+    may_hit[first & len(may_hit) - 1] = may_hit[last & len(may_hit) - 1] = True
+    for count in range(2, _FILTER_SLICE):
+        may_hit[first[counts > count] + count - 1 & len(may_hit) - 1] = True
+        first, counts = first[counts > count], counts[counts > count]
+    for start, count in zip((first & len(may_hit) - 1).tolist(), counts.tolist(), strict=True):
+        may_hit[start : start + count] = may_hit[: max(0, start + count - len(may_hit))] = True
+    return may_hit
+
+
 class _Reader:
     def __init__(self, blocks: Blocks, is_target: Flags) -> None:
         self._targets = np.flatnonzero(is_target).astype(np.int32)
         self._starts, self._ends = blocks.starts[self._targets], blocks.ends[self._targets]
         self._parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, bool), np.empty(0, np.int32))]
         self._blocks = blocks
-        # Most pointers lead to Python objects whose owner is known. This turns them away without a search.
-        self._may_hit = np.zeros(1 << _FILTER_BITS, bool)
-        first, last = self._starts >> _FILTER_SHIFT, (self._ends - 1) >> _FILTER_SHIFT
-        mask = len(self._may_hit) - 1
-        self._may_hit[first & mask] = self._may_hit[last & mask] = True
-        wide = np.flatnonzero(last - first > 1)
-        cover = np.bincount(first[wide] & mask, minlength=mask + 1) - np.bincount(last[wide] & mask, minlength=mask + 1)
-        laps = ((last[wide] >> _FILTER_BITS) - (first[wide] >> _FILTER_BITS)).sum()
-        self._may_hit |= cover.cumsum() + laps > 0
+        self._may_hit = _filter(self._starts, self._ends)
+        self._pattern_bits = (4 * len(blocks.starts)).bit_length()  # So that few patterns share a hash.
 
     def read(self, base: int, words: Ints, sources: Ints, starts: Ints, ends: Ints) -> None:
         if not len(self._targets):
             return
         at = np.flatnonzero((words >= self._starts[0]) & (words < self._ends[-1]))
-        at = at[self._may_hit[(words[at] >> _FILTER_SHIFT) & (len(self._may_hit) - 1)]]
+        at = at[self._may_hit[words[at] >> _FILTER_SHIFT & len(self._may_hit) - 1]]
         source = starts.searchsorted(base + 8 * at, "right") - 1
         inside = (source >= 0) & (base + 8 * at < ends[source])
         values, source, places = words[at[inside]], sources[source[inside]], base + 8 * at[inside]
@@ -119,7 +129,7 @@ class _Reader:
         ):
             pattern = (pattern * SCRAMBLE + part) * SCRAMBLE
         is_record = self._blocks.kinds[sources] <= Kind.SMALL_OBJECT
-        return ((pattern >> 64 - _PATTERN_BITS) % (1 << _PATTERN_BITS) * is_record).astype(np.int32)
+        return ((pattern.view(np.uint64) >> np.uint64(64 - self._pattern_bits)) * is_record).astype(np.int32)
 
     def finish(self) -> Pointers:
         sources, targets, is_firm, patterns = (np.concatenate(column) for column in zip(*self._parts, strict=True))
