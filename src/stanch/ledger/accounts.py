@@ -66,7 +66,7 @@ def _file_rows(live: list[Mapping]) -> list[Row]:
             if not is_code:
                 sizes["unexplained", "changed pages of mapped files"] += mapping.anonymous_bytes
             elif mapping.mode != "rw-p":
-                sizes["globals", "libraries' relocated constants"] += mapping.anonymous_bytes
+                sizes["globals", "all libraries, read-only"] += mapping.anonymous_bytes
     return [Row(root, label, 1, size) for (root, label), size in sizes.items() if size]
 
 
@@ -110,10 +110,12 @@ class _Ledger:
         is_pointed_to, is_pointing = np.zeros((2, len(owners)), bool)
         is_pointed_to[pointers.targets] = is_pointing[pointers.sources] = True
 
-        spread(owners, credible, np.concatenate([self._objects.blocks, libraries]))
+        # The interpreter's own data leads to dead objects and finished calls, so it waits with the threads'.
+        interpreter = self._blocks.containing(np.array(self._census.leaf_types if self._census else [], np.int64))
+        spread(owners, credible, np.concatenate([self._objects.blocks, np.setdiff1d(libraries, interpreter)]))
         is_small = self._blocks.ends - self._blocks.starts <= _SMALL_MAPPING_BYTES
         owners[(kinds == Kind.ANONYMOUS) & (owners == NOBODY) & is_small & is_pointing] = threads
-        spread(owners, credible, np.flatnonzero((owners != NOBODY) & (kinds > Kind.STACK)))
+        spread(owners, credible, np.flatnonzero((owners != NOBODY) & (kinds >= Kind.GLOBALS) & (kinds != Kind.STACK)))
 
         # What a lost block leads to by regular pointers is lost too, whatever else happens to point into it.
         regular = pointers.where(pointers.is_regular)

@@ -27,7 +27,7 @@ class Pointers:
     sources: Indexes
     targets: Indexes
     is_firm: Flags
-    """It points at or near its target's start, or is regular."""
+    """It is regular, or points at or near its target's start and is not one of many that lead back to a parent."""
     is_regular: Flags
     """Many other blocks of its source's size point, from the same place, to blocks of its target's size."""
 
@@ -123,7 +123,7 @@ class _Reader:
         sizes = self._blocks.ends[sources] - starts
         pattern = np.where(sizes <= _LARGEST_RECORD_BYTES, places - starts, -1)
         for part in (
-            np.minimum(sizes, _LARGEST_RECORD_BYTES),
+            sizes,
             np.minimum(target_sizes, _LARGEST_RECORD_BYTES),
             offsets,
         ):
@@ -135,6 +135,8 @@ class _Reader:
         sources, targets, is_firm, patterns = (np.concatenate(column) for column in zip(*self._parts, strict=True))
         self._parts.clear()
         order = sources.argsort(kind="stable")
-        distinct_targets = np.bincount(patterns, 1 / np.bincount(targets)[targets])
-        is_regular = (distinct_targets[patterns] >= _LEAST_REGULAR) & (patterns > 0)
-        return Pointers(sources[order], targets[order], (is_firm | is_regular)[order], is_regular[order])
+        counts, distinct_targets = np.bincount(patterns), np.bincount(patterns, 1 / np.bincount(targets)[targets])
+        counts[:1] = distinct_targets[:1] = 0
+        is_regular = (distinct_targets >= _LEAST_REGULAR)[patterns]
+        leads_back = (counts >= _LEAST_REGULAR * np.maximum(distinct_targets, 1))[patterns]
+        return Pointers(sources[order], targets[order], (is_firm & ~leads_back | is_regular)[order], is_regular[order])

@@ -70,6 +70,8 @@ INPUT = "input"
 RAISED = "raised"
 
 # Set by the supervisor.
+ANSWER_SECONDS = "answer_seconds"
+"""How long the probe took to answer, which is mostly its wait for the GIL."""
 DISTURBED = "disturbed"
 """Present on a sample that stanch's own work has moved."""
 

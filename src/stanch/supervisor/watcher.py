@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -30,6 +31,8 @@ _COPY_ON_WRITE_SECONDS = 2.0
 _LATE_ANSWER_SECONDS = 0.1
 _PEAK_POLL_SECONDS = 0.1  # Memory fills at a few GB a second at most.
 _PROBE_SECONDS = 1.0
+# Elsewhere than on Linux, the heap is walked in place.
+_DISTURBING = {wire.OPEN_WINDOW, wire.CLOSE_WINDOW} | (set() if sys.platform == "linux" else {wire.SNAPSHOT})
 _DEVICE_SAMPLE_SECONDS = 0.5  # A program that runs out of device memory waits only briefly for its snapshot.
 
 # The probe may spend this share of the program's CPU time, and of the clock's, on samples.
@@ -119,7 +122,7 @@ class Watcher:
             if self._stopping.is_set() and request != wire.CLOSE_WINDOW:
                 raise EOFError
             if not self._is_driven:
-                self._record_sample(self._read_outside(), is_disturbed=request != wire.SAMPLE)
+                self._record_sample(self._read_outside(), is_disturbed=request in _DISTURBING)
         return self._link.receive()
 
     def adopt_link(self) -> bool:
@@ -137,6 +140,7 @@ class Watcher:
 
     def read(self) -> tuple[dict[str, float], tuple[Frame, ...]]:
         """Return every meter, and where the program is running."""
+        asked_at = self.now()
         try:
             values, main, other = self.ask(wire.SAMPLE)
         except RefusedError as reason:
@@ -144,6 +148,7 @@ class Watcher:
             return self._read_outside(), ()
         if meters.total(values, meters.DEVICE_LIVE_PREFIX) is not None:
             self._device_due = time.monotonic() + _DEVICE_SAMPLE_SECONDS
+        values[meters.ANSWER_SECONDS] = round(self.now() - asked_at, 3)
         self._charge(values[meters.PROBE_CPU_SECONDS])
         main_stack = stacks.python_frames(main, self.working_folder)
         running = stacks.python_frames(other, self.working_folder) or main_stack

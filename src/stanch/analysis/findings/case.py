@@ -99,6 +99,20 @@ class Case:
             return resident
         return total if rates else self._rate_in_heap()
 
+    @cached_property
+    def pace_at_snapshots(self) -> float:
+        """Return the meters' pace between the first snapshot and the last, as a share of the rate that they give."""
+        curves = [self.curves.device_live, self.curves.native, self.curves.blocks, self.curves.resident]
+        curve = next((curve for curve in curves if curve.speed), None)
+        if (
+            not curve
+            or len(self.snapshots) < 2
+            or (seconds := self.paced_snapshots[-1].seconds - self.paced_snapshots[0].seconds) <= 0
+        ):
+            return 1.0
+        share = curve.gain_between(self.snapshots[0].seconds, self.snapshots[-1].seconds) / seconds / curve.speed
+        return min(share, 1.0) if share >= _PROVING_PACE / 2 else 1.0  # Any less, and they saw something else.
+
     def _rate_in_heap(self) -> Rate | None:
         """Steps with large passing needs can hide from the meters what snapshots show plainly."""
         is_recent = self.snapshots and self.snapshots[-1].seconds >= self.curves.end_seconds - self.curves.seconds / 2

@@ -74,7 +74,7 @@ def _rising(case: Case, memory: Memory, rate: Rate) -> list[Finding]:
     whole = max(rate.value, sum(holder.bytes_per_second for holder in growing))
     telling = [holder for holder in growing if holder.bytes_per_second >= _TELLING_SHARE * whole]
     seen = sum(holder.bytes_per_second for holder in telling)
-    if seen >= EXPLAINED_SHARE * whole:
+    if seen >= EXPLAINED_SHARE * whole * (case.pace_at_snapshots if case.has_ledger else 1.0):
         return _shared_out(case, memory, telling, rate.scaled(whole / rate.value))
     # Without a ledger, an extension's objects weigh only themselves. The rest is taken to be theirs.
     if not case.has_ledger and (

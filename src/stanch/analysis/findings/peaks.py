@@ -1,5 +1,6 @@
 """How high memory went, and whether one large rise is the answer."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import groupby
 from statistics import median
@@ -107,10 +108,20 @@ def _fatal(history: History, samples: list[Sample], top: Sample) -> Excursion | 
     start = _foot(samples, top, base)
     if end - start <= _FAR_SHARE * lifetime and _is_far(top, _level(top) - base):
         return Excursion(start, float("inf"), top, _level(top) - base, is_fatal=True)
+    if (entry := _entry_of_last_step(samples)) and _is_far(top, _level(top) - _level(entry)):
+        return Excursion(entry.seconds, float("inf"), top, _level(top) - _level(entry), is_fatal=True)
     # A request that is refused raises no meter.
     if any(look.is_memory_error for look in history.peak_looks):
         return Excursion(float("inf"), float("inf"), top, 0.0, is_fatal=True)
     return None
+
+
+def _entry_of_last_step(samples: list[Sample]) -> Sample | None:
+    """However long it took, it is one step if the main thread left a loop, and came to no line twice after that."""
+    placed = [sample for sample in samples if meters.POSITION in sample.meters]
+    stays = [(position, list(stay)) for position, stay in groupby(placed, lambda s: s.meters[meters.POSITION])]
+    visits = Counter(position for position, _ in stays)
+    return next((stay[-1] for position, stay in reversed(stays) if visits[position] > 1), None)
 
 
 def without(history: History, rise: Excursion) -> History:

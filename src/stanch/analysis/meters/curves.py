@@ -8,7 +8,7 @@ from itertools import accumulate, groupby, pairwise
 
 from stanch.model import meters
 from stanch.model.records import Sample
-from stanch.trend.envelope import Point
+from stanch.trend.envelope import Point, floor
 from stanch.trend.rate import Rate
 from stanch.trend.shape import Shape, Trend, fit
 
@@ -40,6 +40,13 @@ class Curve:
     since_seconds: float
     points: list[Point]
     """By time, without stanch's intervals."""
+    readings: list[Point]
+    """As they were taken."""
+
+    def gain_between(self, start_seconds: float, end_seconds: float) -> float:
+        lows = floor(self.readings)
+        start, end = (lows[min(bisect_left(lows, (when,)), len(lows) - 1)][1] for when in (start_seconds, end_seconds))
+        return end - start
 
     @property
     def rises(self) -> bool:
@@ -171,7 +178,8 @@ class Curves:
         if trend.rate and self._steps_per_second and points is by_work:
             per_second = trend.rate.scaled(self._steps_per_second)
         since = self.start_seconds if rising_seconds is None else self.end_seconds - rising_seconds
-        return Curve(trend.shape, trend.gain + hidden_gain, level, trend.noise, per_second, since, by_time)
+        taken = [(self._times[index], value) for index, value in readings]
+        return Curve(trend.shape, trend.gain + hidden_gain, level, trend.noise, per_second, since, by_time, taken)
 
     def _splice(
         self, readings: list[tuple[int, float]], most_left_behind: float

@@ -57,9 +57,13 @@ def until_exit(samples: Samples) -> Samples:
         return samples
     working = [index for index in probed if meters.EXITING not in samples[index].meters]
     joining = [index for index in probed if meters.JOINING in samples[index].meters]
-    before = samples[: max(working, default=0) + 1]
-    if len(working) == len(probed):  # The probe may also be silent because the program holds the GIL.
-        return before if _seconds(samples[working[-1] :]) < _SUBSTANTIAL_SHARE * _seconds(samples) else samples
+    last = max(working, default=0)
+    silent_until = next((index for index in probed if index > last), len(samples))
+    # The probe may also be silent because the program holds the GIL.
+    was_busy = _seconds(samples[last:silent_until]) >= _SUBSTANTIAL_SHARE * _seconds(samples)
+    before = samples[: silent_until if was_busy else last + 1]
+    if len(working) == len(probed):
+        return before
     after = samples[joining[0] : joining[-1] + 1] if joining else before[-1:]
     has_ended_early = _seconds(_between_imports(before)[-1]) < _SUBSTANTIAL_SHARE * _seconds(after)
     return after if has_ended_early and not _were_threads_piling(before) else before

@@ -1,7 +1,9 @@
 """Look deeper into one process: while something grows, and once when it has settled."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
+from statistics import median
 
 from stanch.model import meters
 from stanch.model.records import Frame, Sample
@@ -16,6 +18,7 @@ from stanch.supervisor.evidence.untraced_sites import UntracedSites
 _MOST_TOOTH_SNAPSHOTS = 5
 _SNAPSHOTS_BEFORE_WINDOW = 2  # So that even a program that dies soon has a holder.
 _DEVICE_FAILURES_LOOKED_AT = 2
+_LONGEST_WAIT_SECONDS, _WAITS_REMEMBERED = 0.05, 5  # Ten of the interpreter's switch intervals.
 _INTEREST_SECONDS = 4.0
 _CALM_SECONDS = 3.0  # A shorter program pays for no snapshot.
 # Growth after so many gaps between snapshots, and so long, without any is a new episode, and is looked at afresh.
@@ -41,6 +44,7 @@ class Investigator:
         self.sites = UntracedSites(subject)
         self.peaks = Peaks(subject)
         self._is_settled = False
+        self._waits: deque[float] = deque([0.0], maxlen=_WAITS_REMEMBERED)
         self._asks_origins = depth.snapshots > 0
         self._grown: set[str] = set()
         self._grew_at: float | None = None
@@ -70,6 +74,8 @@ class Investigator:
             self.windows.close_if_done(sample)
             return
         self._suspicion.add(sample)
+        if meters.ANSWER_SECONDS in sample.meters:
+            self._waits.append(sample.meters[meters.ANSWER_SECONDS])
         if not self._suspicion.is_importing:
             self.sites.note_rise(sample, running)
         if growing := self._suspicion.growing():
@@ -94,7 +100,16 @@ class Investigator:
             self._suspicion.mark()
             self.sites.record_running(sample.seconds)
             if growing and self.snapshots.count >= _SNAPSHOTS_BEFORE_WINDOW:
-                self.windows.open_if_due(sample, self._grown)
+                self._trace(sample)
+
+    def _trace(self, sample: Sample) -> None:
+        """Opening a window takes the GIL hundreds of times, and no snapshot can be taken meanwhile."""
+        if sample.meters.get(meters.BUSY_THREADS) and median(self._waits) > _LONGEST_WAIT_SECONDS:
+            self._subject.note_unseen(
+                "Allocation sites: the program's threads leave the probe too few turns at the GIL."
+            )
+        else:
+            self.windows.open_if_due(sample, self._grown)
 
     def _is_settling(self, sample: Sample) -> bool:
         """One snapshot shows where the memory is once it has stopped growing, or if it never grew."""
