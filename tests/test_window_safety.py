@@ -51,8 +51,9 @@ def printed(lab, source, **options):
         ("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))", "RLIMIT_FSIZE"),
         ("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))", "too few descriptors"),
         ("import greenlet", "greenlets"),
-        ("from os import closerange", "os.closerange"),
-        ("from sys import setprofile", "sys.setprofile"),
+        ("from os import closerange as close_all", "os.closerange"),
+        ("hooks = [sys.setprofile]", "sys.setprofile"),
+        ("sys.settrace(lambda *_: None)", "trace function"),
         ("import memray", "uses memray"),
         ("opened(); window.close(); from memray import Tracker", "uses memray"),
         ("opened(); window.close(); del sys.modules['memray._memray']", "out of sys.modules"),
@@ -66,7 +67,7 @@ def printed(lab, source, **options):
 def test_a_window_is_refused_with_its_reason(lab, before, reason):
     if "greenlet" in before:
         pytest.importorskip("greenlet")
-    outcome = printed(lab, f"{before}\nprint(attempt())")
+    outcome = printed(lab, f"{before}\nprint(opened())")
     assert reason in outcome
     assert "\n" not in outcome
 
@@ -78,12 +79,14 @@ def test_a_window_is_refused_with_its_reason(lab, before, reason):
         "os.dup2(0, max(map(int, os.listdir('/proc/self/fd'))))",
         "with contextlib.suppress(OSError): os.close(max(map(int, os.listdir('/proc/self/fd'))))",
         "__import__('_interpreters' if sys.version_info >= (3, 13) else '_xxsubinterpreters')",
+        "sys.settrace(None)",
+        "closerange(3, 2000)",
         "assert threading.getprofile() is None",
         "from memray import Tracker; Tracker('own.bin')",
     ],
 )
 def test_a_window_ends_before_what_it_cannot_bear(lab, action):
-    source = f"import contextlib, resource\nprint(opened())\nos.close(os.dup(0))\nprint(not window._tracker)\n{action}"
+    source = f"import contextlib, resource\nfrom os import closerange\nprint(opened())\nos.close(os.dup(0))\nprint(not window._tracker)\n{action}"
     assert printed(lab, source + "\nprint(not window._tracker)").split() == ["opened", "False", "True"]
 
 

@@ -31,7 +31,7 @@ def of_threads() -> dict[int, FrameType]:
     frames = next(map(_call, map(_READERS.get, starmap(states.newest_interpreter, [()]), [{}.copy])))
     frames = frames or _of_this_interpreter()
     del frames[get_ident()]
-    return frames  # type: ignore[no-any-return]
+    return frames
 
 
 def _of_this_interpreter() -> dict[int, FrameType]:

@@ -6,8 +6,12 @@ import _tracemalloc
 import os
 import sys
 import threading
+from itertools import compress, repeat
+from operator import is_
+from types import ModuleType
 
 from stanch.probe import profiled
+from stanch.probe.heap.names import namespace_of_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +22,14 @@ if TYPE_CHECKING:
     """By `module:name`. A call with a test is only given way to if its arguments pass that."""
 
 _PROFILERS = ("yappi", "pyinstrument", "scalene", "viztracer")  # They install their hooks from C.
+_OWN_PACKAGES = ("stanch.probe", "stanch.probe.window")
 MODULES = ("tracemalloc", "cProfile", "profiling", *_PROFILERS)
 STARTERS = (
     "sys:setprofile",
+    "sys:settrace",
     "sys:addaudithook",
+    "threading:settrace",
+    "threading:settrace_all_threads",
     "threading:getprofile",
     "threading:setprofile",
     "threading:setprofile_all_threads",
@@ -31,7 +39,7 @@ STARTERS = (
 # Each function with one of its module that nobody keeps, whose references are those that the module itself makes.
 _YARDSTICKS = {
     "tracemalloc.start": (_tracemalloc, "get_tracemalloc_memory", 0),
-    "sys.setprofile": (sys, "call_tracing", 1),  # `profiled` keeps one.
+    **dict.fromkeys(("sys.setprofile", "sys.settrace"), (sys, "call_tracing", 1)),  # `profiled` keeps one.
     **dict.fromkeys(("os.closerange", "os.dup2", "os.chroot"), (os, "ctermid", 0)),
 }
 
@@ -50,6 +58,9 @@ def in_use() -> str | None:
         return "a profiler"
     if _profile_of_new_threads() or profiled.functions():
         return "a profiler"
+    # If one raises an exception, memray is not told of a frame's end, and goes on to read that frame.
+    if threading.gettrace() or profiled.has_python_tracer():
+        return "a debugger or a trace function"
     return None
 
 
@@ -58,10 +69,27 @@ def memray_is_tracking() -> bool:
 
 
 def is_held(name: str) -> bool:
-    """Tell whether the program has its own reference to a function, which a guard cannot replace."""
+    """Tell whether the program has a reference to a function that a guard cannot find, and so cannot replace."""
     module, yardstick, own = _YARDSTICKS[name]
-    counts = [sys.getrefcount(vars(module).get(key)) for key in (name.partition(".")[2], yardstick)]
-    return counts[0] > counts[1] + own
+    namespaces = _namespaces()
+    unfound = [
+        sys.getrefcount(vars(module).get(key)) - len(_holders(namespaces, key, vars(module).get(key)))
+        for key in (name.partition(".")[2], yardstick)
+    ]
+    return unfound[0] > unfound[1] + own
+
+
+def _namespaces() -> list[dict[str, Any]]:
+    """Return the globals of each module but the probe's, which keep the real functions."""
+    modules = {id(module): module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)}
+    return [
+        names for names in map(namespace_of_module, modules.values()) if names.get("__package__") not in _OWN_PACKAGES
+    ]
+
+
+def _holders(namespaces: list[dict[str, Any]], name: str, thing: object) -> list[dict[str, Any]]:
+    """A function's own module, and each that has imported it by name."""
+    return list(compress(namespaces, map(is_, map(dict.get, namespaces, repeat(name)), repeat(thing))))
 
 
 _profile_of_new_threads = threading.getprofile  # Bound now, past the guard.
@@ -84,31 +112,39 @@ class Guard:
 
     def __init__(self, give_way: Callable[[], object], calls: Calls, modules: frozenset[str] = frozenset()) -> None:
         self._give_way, self._calls, self._modules = give_way, calls, modules
-        self._replaced: list[tuple[Any, str, Any, Any]] = []
+        self._stand_ins: list[tuple[Any, str, _StandIn]] = []
 
     def install(self) -> None:
         sys.meta_path = [self, *sys.meta_path]  # A new list: another thread may be halfway through the old one.
+        namespaces = _namespaces()
         for call, test in self._calls.items():
             module, _, path = call.partition(":")
-            *owners, name = path.split(".")
+            class_name, _, name = path.rpartition(".")
             owner = sys.modules.get(module)
-            for part in owners:
-                owner = getattr(owner, part, None)
-            if hasattr(owner, name):
-                stand_in = (_Method if owners else _StandIn)(getattr(owner, name), self._give_way, test)
-                self._replaced.append((owner, name, vars(owner).get(name), stand_in))
+            owner = getattr(owner, class_name, None) if class_name else owner
+            if (original := getattr(owner, name, None)) is None:
+                continue
+            stand_in = (_Method if class_name else _StandIn)(original, self._give_way, test)
+            self._stand_ins.append((owner, name, stand_in))
+            if class_name:
+                stand_in.is_inherited = name not in vars(owner)
                 setattr(owner, name, stand_in)
+            for names in _holders(namespaces, name, original):
+                names[name] = stand_in
 
     def remove(self) -> None:
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        while self._replaced:
-            owner, name, original, stand_in = self._replaced.pop()
+        namespaces = _namespaces()
+        while self._stand_ins:
+            owner, name, stand_in = self._stand_ins.pop()
+            for names in _holders(namespaces, name, stand_in):
+                names[name] = stand_in.__wrapped__
             if vars(owner).get(name) is not stand_in:
                 continue
-            if original is None:
+            if stand_in.is_inherited:
                 delattr(owner, name)
             else:
-                setattr(owner, name, original)
+                setattr(owner, name, stand_in.__wrapped__)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in self._modules:
@@ -118,8 +154,11 @@ class Guard:
 class _StandIn:
     """It gives way while the call is being looked up, so a profiler that the call starts sees no frame of ours."""
 
+    is_inherited = False
+
     def __init__(self, original: Any, give_way: Callable[[], object], test: Callable[..., bool] | None) -> None:
         self.__wrapped__, self._give_way, self._test = original, give_way, test
+        self.__module__, self.__doc__ = getattr(original, "__module__", ""), original.__doc__
 
     @property
     def __call__(self) -> Any:

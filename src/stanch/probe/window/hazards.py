@@ -21,7 +21,7 @@ _SUBINTERPRETERS = ("_xxsubinterpreters", "_interpreters")
 _LIMITS = ("RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_FSIZE")  # memray's libraries, thread and capture count against these.
 _SUSPENDABLE = 0x20 | 0x80 | 0x200  # The flags of generators, coroutines and asynchronous generators.
 _LOOP_RUNNERS = frozenset({"run_forever", "run_until_complete"})
-_UNGUARDABLE = ("sys.setprofile", "os.closerange", "os.dup2", "os.chroot")
+_UNGUARDABLE = ("sys.setprofile", "sys.settrace", "os.closerange", "os.dup2", "os.chroot")
 
 MODULES = frozenset({*tools.MODULES, "greenlet", *_SUBINTERPRETERS})
 CALLS: Calls = {
@@ -59,7 +59,7 @@ def _lasting() -> Iterator[str]:
         yield "memray needs /proc, which the program cannot see"
     for name in _UNGUARDABLE:
         if tools.is_held(name):
-            yield f"the program keeps its own reference to {name}, so tracing could not be ended before a call of it"
+            yield f"the program keeps {name} under another name, so tracing could not be ended before a call of it"
     if reason := descriptors.problem():
         yield reason
 
