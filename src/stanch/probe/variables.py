@@ -14,8 +14,10 @@ from time import perf_counter
 from types import FunctionType, ModuleType
 
 from stanch.model import paths
+from stanch.model.sources import GENERATED
 from stanch.probe import adapters, frames
 from stanch.probe.heap.kinds import Kinds, is_class
+from stanch.probe.heap.names import vocabulary
 from stanch.probe.heap.roots import forget_locals, locals_of
 from stanch.probe.pause import Pause
 
@@ -57,6 +59,8 @@ def _measure() -> tuple[tuple[RawFrame, ...], dict[str, int]]:
     innermost = frames.of_threads()
     first = [innermost.pop(main_thread().ident or 0, None), *innermost.values()]
     stacks = [failed_frames] if failed_frames else [frames.chain(frame) for frame in first if frame]
+    vocabulary.learn_loaded([])
+    vocabulary.learn([frame.f_code for frame in failed_frames])
     sizer, totals = _Sizer(), [0] * len(stacks)
     sizes: dict[str, int] = {}
     for is_library in (False, True):  # What both refer to goes by the user's name for it.
@@ -72,14 +76,18 @@ def _measure() -> tuple[tuple[RawFrame, ...], dict[str, int]]:
 
 
 def _variables(frame: FrameType, is_library: bool) -> list[tuple[str, object]]:
-    """Only the globals that the function's own code names: any other name may be data."""
+    """Of the globals, only those that the function's own code names."""
     code, module = frame.f_code, frame.f_globals
     is_readable = sys.version_info >= (3, 13) or not (frame.f_trace or _NAMESPACE_READERS.intersection(code.co_names))
-    prefix = getattr(code, "co_qualname", code.co_name) + "() → "
-    found = [(prefix + name, value) for name, value in (locals_of(frame) if is_readable else {}).items()]
-    if not is_library and type(module_name := module.get("__name__")) is str:
-        found[:0] = [(f"{module_name}.{name}", module[name]) for name in code.co_names if name in module]
-    return found
+    prefix = vocabulary.code_name(code) + "() → "
+    found = [(prefix, name, value) for name, value in (locals_of(frame) if is_readable else {}).items()]
+    if not is_library:
+        prefix = vocabulary.module_name(module.get("__name__")) + "."
+        found[:0] = [(prefix, name, module[name]) for name in code.co_names if name in module]
+    return [
+        (prefix + (name if type(name) is str and vocabulary.is_written(name) else GENERATED), value)
+        for prefix, name, value in found
+    ]
 
 
 class _Sizer:

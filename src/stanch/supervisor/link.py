@@ -22,6 +22,7 @@ class Link:
 
     def __init__(self, connection: "Connection[Any, Any]") -> None:
         self._connection = connection
+        self._has_said_farewell = False
         if not connection.poll(_GREETING_SECONDS):
             raise EOFError
         self.pid: int
@@ -41,10 +42,23 @@ class Link:
         return self._connection.poll(timeout_seconds)
 
     def receive(self) -> Any:
-        result, reason = wire.decode(self._connection.recv_bytes())
+        if not (message := self._connection.recv_bytes()):
+            self._has_said_farewell = True
+            raise EOFError
+        result, reason = wire.decode(message)
         if reason is not None:
             raise RefusedError(reason)
         return result
+
+    def has_broken(self) -> bool:
+        """Tell whether the probe has hung up without the farewell that it sends when its program exits."""
+        try:
+            while self.has_answer(0):
+                with contextlib.suppress(RefusedError):
+                    self.receive()
+        except (EOFError, OSError):
+            return not self._has_said_farewell
+        return False
 
     def close(self) -> None:
         self._connection.close()

@@ -15,7 +15,7 @@ from stanch.model import meters, wire
 from stanch.model.records import Frame, PeakLook, Process, Record, Sample
 from stanch.recording.writer import Writer
 from stanch.supervisor import plugins
-from stanch.supervisor.evidence import stacks
+from stanch.supervisor.evidence import deaths, stacks
 from stanch.supervisor.evidence.collector import Evidence
 from stanch.supervisor.evidence.investigator import Depth, Investigator
 from stanch.supervisor.link import Link, RefusedError
@@ -34,6 +34,10 @@ _PROBE_SECONDS = 1.0
 # Elsewhere than on Linux, the heap is walked in place.
 _DISTURBING = {wire.OPEN_WINDOW, wire.CLOSE_WINDOW} | (set() if sys.platform == "linux" else {wire.SNAPSHOT})
 _DEVICE_SAMPLE_SECONDS = 0.5  # A program that runs out of device memory waits only briefly for its snapshot.
+_ACTIVITIES = {
+    wire.SNAPSHOT: "a heap snapshot",
+    **dict.fromkeys((wire.OPEN_WINDOW, wire.CLOSE_WINDOW), "an allocation window"),
+}
 
 # The probe may spend this share of the program's CPU time, and of the clock's, on samples.
 _CPU_SHARE = 0.005
@@ -78,6 +82,7 @@ class Watcher:
         self._probe_cpu_seconds = self._cpu_seconds = self._budgeted_at = 0.0
         self._budget_seconds = _OPENING_SECONDS
         self._was_last_sample = False
+        self._activity: str | None = None
         self._device_due = float("inf")
         if not is_driven:
             threading.Thread(target=self._run, daemon=True).start()
@@ -117,13 +122,16 @@ class Watcher:
         if self._link is None:
             raise EOFError
         self._link.send(request, *arguments)
+        self._activity = _ACTIVITIES.get(request)
         self._was_last_sample &= request == wire.SAMPLE
         while not self._link.has_answer(_LATE_ANSWER_SECONDS):
             if self._stopping.is_set() and request != wire.CLOSE_WINDOW:
                 raise EOFError
             if not self._is_driven:
                 self._record_sample(self._read_outside(), is_disturbed=request in _DISTURBING)
-        return self._link.receive()
+        answer = self._link.receive()
+        self._activity = None
+        return answer
 
     def adopt_link(self) -> bool:
         """Start using a connection that has been offered. Return whether there is one in use."""
@@ -213,6 +221,13 @@ class Watcher:
             self.working_folder = self.outside.working_folder()
 
     def _drop_link(self) -> None:
+        activity, self._activity = self._activity, None
+        if self.investigator.windows.is_open:
+            activity = _ACTIVITIES[wire.OPEN_WINDOW]
+        elif self.investigator.snapshots.is_copied:
+            activity = activity or _ACTIVITIES[wire.SNAPSHOT]
+        if activity and self._link and self._link.has_broken():
+            deaths.note_if_dead(self, activity)
         self.investigator.windows.close()
         if self._link:
             self._link.close()
