@@ -77,7 +77,7 @@ def test_tokenizers_cache_is_cleared_only_where_it_can_be(version, has_method):
 
 
 def test_jemallocs_variable_is_read_from_the_binary_that_has_it(tmp_path):
-    (tmp_path / "x.so").write_bytes(b'\x7fELF\0"MALLOC_CONF" variable\0_RJEM_MALLOC_CONF\0')
+    (tmp_path / "x.so").write_bytes(b"\x7fELF\0set by MALLOC_CONF\0_RJEM_MALLOC_CONF\0")
     (change,) = offered("allocator", allocators={"jemalloc": str(tmp_path / "x.so")})
     assert change.settings == {"_RJEM_MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0"}
 

@@ -23,7 +23,8 @@ def variables_in(path: str) -> list[str]:
         while (start := content.find(_VARIABLE + b"\0", start + 1)) > 0:
             prefix = re.split(rb"[^A-Z0-9_]", content[max(0, start - _LONGEST_PREFIX) : start])[-1]
             names.add((prefix + _VARIABLE).decode())
-    return sorted(names) or [_VARIABLE.decode()]
+    plain = _VARIABLE.decode()  # A prefixed copy has this in a message too, and does not read it.
+    return sorted(names - {plain}) or [plain]
 
 
 def _no_decay(evidence: Evidence) -> dict[str, str]:

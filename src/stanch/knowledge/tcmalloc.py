@@ -2,7 +2,4 @@
 
 from stanch.knowledge._facts import Fix
 
-FIXES = (
-    Fix(lambda evidence: "tcmalloc" in evidence.allocators, settings={"TCMALLOC_RELEASE_RATE": "10"}),
-    Fix(lambda evidence: "tcmalloc" in evidence.allocators, settings={"TCMALLOC_AGGRESSIVE_DECOMMIT": "true"}),
-)
+FIXES = (Fix(lambda evidence: "tcmalloc" in evidence.allocators, settings={"TCMALLOC_AGGRESSIVE_DECOMMIT": "true"}),)
