@@ -12,6 +12,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import cloudpickle
 import prometheus_client
@@ -355,3 +356,29 @@ def test_workers_exit_when_the_parent_is_killed(lab):
     parent.kill()
     with suppress(psutil.NoSuchProcess):
         wait_until(lambda: worker.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_the_device_budget_counts_what_the_driver_counts(monkeypatch):
+    """NVML is a stand-in here, and gives every worker a context of 400 MB."""
+    grown = {}
+
+    def processes(_device):
+        pids = [child.pid for child in psutil.Process().children()]
+        return [SimpleNamespace(pid=pid, usedGpuMemory=400e6 + grown.get(pid, 0)) for pid in pids]
+
+    monkeypatch.setattr("stanch.supervisor.system.drivers.nvml.Nvml.is_present", lambda _: True)
+    for name, function in {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: 1,
+        "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(free=1e9),
+        "nvmlDeviceGetComputeRunningProcesses": processes,
+    }.items():
+        monkeypatch.setattr(f"pynvml.{name}", function)
+    with pytest.raises(stanch.BudgetError, match="device_budget is 700 MB"):
+        stanch.contain(Model, workers=2, device_budget="700MB")
+    with stanch.contain(Model, device_budget="1GB") as model:
+        assert model.stats.device_bytes == 400e6
+        pid = model.where()[0]
+        grown[pid] = 600e6
+        wait_until(lambda: model.where()[0] != pid)

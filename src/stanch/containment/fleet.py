@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from stanch.containment.devices import DeviceMeter
 from stanch.containment.errors import BudgetError, WorkerError
 from stanch.containment.ledger import Ledger
 from stanch.containment.queueing import Line
@@ -55,6 +56,7 @@ class Fleet:
         self._recipe, self._size, self._read_ahead = recipe, size, read_ahead
         self._host = Ledger(budget_bytes)
         self._device = Ledger(device_budget_bytes) if device_budget_bytes else None
+        self._device_meter = DeviceMeter() if device_budget_bytes else None
         self._ledgers = [ledger for ledger in (self._host, self._device) if ledger]
         self._lock = threading.Lock()
         self._workers: list[Worker] = []
@@ -82,7 +84,9 @@ class Fleet:
             self.close()
             raise
         if self._device and not self._device.used_bytes:
-            _log.warning("device_budget is set, but torch, JAX and CuPy report no device memory in the worker yet")
+            _log.warning("device_budget is set, but neither the driver nor a framework reports device memory yet")
+        elif self._device and any(worker.driver_count is None for worker in self._workers):
+            _log.warning("the driver gives no figure for a worker, so device_budget leaves out each one's context")
         self._retry_at = time.monotonic()
 
     def give_back(self, worker: Worker, is_call: bool) -> None:
@@ -141,8 +145,15 @@ class Fleet:
 
     def _keep_reviewing(self) -> None:
         while not self._closed.wait(_IDLE_REVIEW_SECONDS):
+            for worker in [worker for worker in self._workers if worker.is_ready]:
+                self._ask_driver(worker)
             with self._lock:
                 self._review()
+
+    def _ask_driver(self, worker: Worker) -> None:
+        """Never under the lock, which calls wait for."""
+        if self._device_meter:
+            self._device_meter.update(worker)
 
     def _review(self) -> None:
         now = self._reviewed_at = time.monotonic()
@@ -150,7 +161,7 @@ class Fleet:
         loaded = [worker for worker in self._workers if worker.is_ready]
         self._host.update(now, {worker: worker.memory_bytes() for worker in loaded})
         if self._device:
-            self._device.update(now, {worker: worker.device_bytes or 0.0 for worker in loaded})
+            self._device.update(now, {worker: worker.device_bytes() for worker in loaded})
         if self._retry_at and not self._closed.is_set():
             self._replace_in_time(now)
         self.line.serve()
@@ -253,10 +264,11 @@ class Fleet:
                 raise self._too_small("budget", self._host, None) from None
             raise
         seconds = time.monotonic() - worker.started
+        self._ask_driver(worker)
         with self._lock:
             self._host.add(worker, worker.memory_bytes(), worker.peak_bytes(), seconds)
             if self._device:
-                self._device.add(worker, worker.device_bytes or 0.0, worker.device_bytes or 0.0, seconds)
+                self._device.add(worker, worker.device_bytes(), worker.device_bytes(), seconds)
             worker.is_ready = True
             if replaced in self._serving() and replaced:
                 self._retire(replaced)

@@ -35,7 +35,10 @@ class Worker:
         self.streams: set[Any] = set()
         """Those that are open. Only whoever has borrowed the worker changes this."""
         self.is_read_ahead = False
-        self.device_bytes: float | None = None
+        self.reserved_bytes: float | None = None
+        """On devices, by the frameworks in the worker, as of its last reply."""
+        self.driver_count: tuple[float, float | None] | None = None
+        """The driver's last figure, and `reserved_bytes` then. That is unknown during a call, until its reply."""
         self._timeout: float | None = None
         ours, theirs = socket.socketpair()
         ours.setblocking(True)
@@ -92,8 +95,10 @@ class Worker:
         return reply
 
     def open(self, reply: tuple[bytes | bytearray, list[bytearray]]) -> tuple[str, Any]:
-        kind, value, device_bytes = transport.unpack(*reply)
-        self.device_bytes = self.device_bytes if device_bytes is None else device_bytes
+        kind, value, reserved_bytes = transport.unpack(*reply)
+        self.reserved_bytes = self.reserved_bytes if reserved_bytes is None else reserved_bytes
+        if self.driver_count and self.driver_count[1] is None:
+            self.driver_count = self.driver_count[0], self.reserved_bytes
         if kind != serve.ERROR:
             return kind, value
         packed, text = value
@@ -110,6 +115,11 @@ class Worker:
             return self._meter.memory_info().rss
         except psutil.Error:
             return 0.0
+
+    def device_bytes(self) -> float:
+        reserved = self.reserved_bytes or 0.0
+        whole, reserved_then = self.driver_count or (0.0, None)
+        return max(reserved, whole if reserved_then is None else whole + reserved - reserved_then)
 
     def peak_bytes(self) -> float:
         with contextlib.suppress(OSError, IndexError):
