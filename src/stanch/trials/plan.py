@@ -193,7 +193,8 @@ def _try_remedies(lab: Lab, diagnosis: Diagnosis, reference: Trial) -> None:
         has_cure = any(remedy.cured for remedy in lab.diagnosis.remedies)
         if has_cure and fix.is_last_resort:
             continue
-        if len(lab.diagnosis.remedies) >= _MOST_REMEDIES or not lab.has_time_for_another(0.5 if has_cure else 1.0):
+        tried = len(lab.diagnosis.remedies)  # The likeliest is tried even if the plateau trial has used up the time.
+        if tried >= _MOST_REMEDIES or (tried and not lab.has_time_for_another(0.5 if has_cure else 1.0)):
             lab.skip(change.summary)
             continue
         trial = Trial("remedy", summary=change.summary, change=change.text, is_for_free_heap=fix.is_for_free_heap)
