@@ -1,6 +1,6 @@
 from stanch.knowledge._facts import Fact, Fix
 
-_NAMESPACES = ("dnnl", "ideep", "mkldnn")
+_NAMESPACES = ("dnnl", "ideep", "mkldnn", "Xbyak")  # The last is its assembler, which maps each kernel's code.
 
 FACTS = (
     Fact(

@@ -57,12 +57,12 @@ def _run_source(name: str, file: str, source: bytes) -> ModuleType:
 
 def _loaded(hook: str) -> Iterator[tuple[Callable[..., Any], ModuleType]]:
     for name, adapter in _ADAPTERS:
-        if hasattr(adapter, hook) and (library := _imported(name)):
+        if callable(getattr(adapter, hook, None)) and (library := _imported(name)):
             yield getattr(adapter, hook), library
     for (name, file), added in list(_added.items()):
         if library := _imported(name):
             module = _run_source(name, file, added) if isinstance(added, bytes) else added
-            if hasattr(module, hook):
+            if callable(getattr(module, hook, None)):
                 yield getattr(module, hook), library
 
 
