@@ -72,13 +72,22 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("target", nargs=argparse.REMAINDER, help="a script or a command, and its arguments")
 
     check = command("check", "find a workload's leak, its trigger and its fixes in controlled trials")
-    check.add_argument("--inputs", type=Path, metavar="FILE", help="lines of text, or JSON Lines in a .jsonl file")
-    check.add_argument(
-        "--max-seconds", type=_seconds, default=45.0, metavar="N", help="for a trial, and for one step (45)"
-    )
-    check.add_argument("--max-memory", type=_size, default="2GB", metavar="SIZE", help="a trial's growth (2GB)")
-    check.add_argument("--python", type=Path, metavar="PATH", help="run the trials on another environment's Python")
-    check.add_argument("workload", type=Path, metavar="WORKLOAD.py", help="defines step(state, x)")
+    summary = "find the releases of a package that brought a workload's leak and that fix it"
+    bisect = commands.add_parser("bisect", help=summary, description=summary, allow_abbrev=False)
+    bisect.add_argument("--package", required=True, metavar="NAME", help="its name on the package index")
+    bisect.add_argument("--json", type=Path, metavar="FILE", help="also write the diagnosis and the releases as JSON")
+    for subparser in (check, bisect):
+        subparser.add_argument(
+            "--inputs", type=Path, metavar="FILE", help="lines of text, or JSON Lines in a .jsonl file"
+        )
+        subparser.add_argument(
+            "--max-seconds", type=_seconds, default=45.0, metavar="N", help="for a trial, and for one step (45)"
+        )
+        subparser.add_argument("--max-memory", type=_size, default="2GB", metavar="SIZE", help="a trial's growth (2GB)")
+        subparser.add_argument(
+            "--python", type=Path, metavar="PATH", help="run the trials on another environment's Python"
+        )
+        subparser.add_argument("workload", type=Path, metavar="WORKLOAD.py", help="defines step(state, x)")
 
     attach = command("attach", "watch a process that is already running, with its children")
     attach.add_argument(
@@ -93,6 +102,10 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "diagnose recordings again", records=False)
     report.add_argument("--explain", action="store_true", help="say why the verdict is what it is")
     report.add_argument("recordings", nargs="+", type=Path, metavar="RECORDING")
+
+    compare = command("compare", "say what changed between two recordings, by holder", records=False)
+    compare.add_argument("before", type=Path, metavar="BEFORE")
+    compare.add_argument("after", type=Path, metavar="AFTER")
 
     for subparser in (run, attach, report):
         subparser.add_argument(
