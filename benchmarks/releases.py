@@ -47,7 +47,8 @@ def measure(case, folder):
     (folder / "workload.py").write_bytes((case / "workload.py").read_bytes())
 
     def plain_megabytes():
-        return int(subprocess.check_output([python, "-c", PLAIN, calls], cwd=folder).split()[-1]) / 1e6
+        ended = subprocess.run([python, "-c", PLAIN, calls], cwd=folder, capture_output=True, check=True)
+        return int(ended.stdout.split()[-1]) / 1e6
 
     before, start = plain_megabytes(), time.monotonic()
     command = [*STANCH, "bisect", "--python", python, "--package", package, "--json", "out.json", "workload.py"]

@@ -101,6 +101,7 @@ class Tally:
 
     def finish(self) -> SuiteResult:
         try:
+            self.take_last_look()  # For a run that was stopped early.
             keepers = self._keepers()
         finally:
             self._snapshots.close()

@@ -21,7 +21,7 @@ class Search:
         while "clean" not in results.values():
             self.versions += islice(self._unlisted, max(0, reach - len(self.versions)))
             index = min(reach, len(self.versions)) - 1
-            if index < 0 or index in results or list(results.values())[-2:] == ["skipped", "skipped"]:
+            if index < 0 or index in results:
                 break
             results[index] = judge(self.versions[index])
             reach *= _STRIDE
