@@ -1,6 +1,10 @@
-"""`stanch compare` on every pair of runs of one program: python -m benchmarks.changes. It takes about six minutes."""
+"""`stanch compare` on every pair of runs of one program: python -m benchmarks.changes [FOLDER].
+
+It takes about six minutes. Recordings are kept in FOLDER, and used again.
+"""
 
 import itertools
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -26,7 +30,8 @@ RUNS = {"flat": 15, "per-request": 11, "by-clock": 5}
 
 def record(folder, mode, number):
     path = folder / f"{mode}-{number}.db"
-    run([*STANCH, "run", "--output", path, folder / "program.py", mode])
+    if not path.exists():
+        run([*STANCH, "run", "--output", path, folder / "program.py", mode])
     return Side.of(read(path))
 
 
@@ -36,8 +41,9 @@ def outcomes(pairs):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "program.py").write_text(PROGRAM)
-        sides = {mode: [record(Path(scratch), mode, n) for n in range(count)] for mode, count in RUNS.items()}
+        folder = Path(sys.argv[1] if sys.argv[1:] else scratch)
+        (folder / "program.py").write_text(PROGRAM)
+        sides = {mode: [record(folder, mode, n) for n in range(count)] for mode, count in RUNS.items()}
     show("unchanged and flat", outcomes(itertools.permutations(sides["flat"], 2)))
     show("unchanged and leaking", outcomes(itertools.permutations(sides["per-request"], 2)))
     show("a new leak of 50 kB/s", outcomes(itertools.product(sides["flat"], sides["by-clock"])))

@@ -33,6 +33,7 @@ CASES = {
     "faster": (side(leak(8e5)), side(leak(2e6)), "worse", ["faster"]),
     "slower": (side(leak(2e6)), side(leak(8e5)), "better", ["slower"]),
     "a quieter machine": (side(leak(8e5), cpu_share=0.4), side(leak(2e6), cpu_share=1.0), "same", ["same"]),
+    "idle, and more work": (side(leak(8e5), cpu_share=0.04), side(leak(2e6), cpu_share=0.1), "undecided", ["unknown"]),
     "more steps": (side(leak(8e5), steps=100), side(leak(24e5), steps=300), "same", ["same"]),
     "one swapped for another": (side(leak(3e6)), side(leak(1e6, "app.seen[*]")), "worse", ["new", "fixed"]),
     "named once": (side(leak(8e5, None, "native")), side(leak(8e5)), "same", ["same"]),

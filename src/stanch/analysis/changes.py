@@ -27,7 +27,7 @@ from stanch.model.errors import StanchError
 from stanch.model.records import Recording
 
 _CLEARLY = 1.5  # An interval covers the noise within a run. Two runs also differ in their inputs and their timing.
-_BUSY_SHARE = 0.2  # Of a core. A program that uses less is paced by the clock or by its clients, not by the machine.
+_BUSY_SHARE = 0.2  # Of a core. A program that uses less may be paced by its own code, and not by the machine.
 _VISIBLE_BYTES = 2e6  # Where a diagnosis gives no bound: so much shows even in resident memory alone.
 _VISIBLE_COUNT = 16  # Threads or descriptors: a pool's worth.
 _MOST_ACCOUNTS = 8
@@ -184,8 +184,10 @@ def _pace(old: Growth, new: Growth, before: Side, after: Side, per: Per) -> tupl
     if ratio < _CLEARLY or (new_low <= old_high and old_low <= new_high):
         return "same", None
     idle, busy = (side.cpu_share or 0.0 for side in ((before, after) if is_faster else (after, before)))
-    if per == "second" and busy >= _BUSY_SHARE and ratio * idle < _CLEARLY * busy:
-        return "same", "it kept pace with the CPU time that each run got"
+    if per == "second" and ratio * idle < _CLEARLY * busy:
+        if busy >= _BUSY_SHARE:
+            return "same", "it kept pace with the CPU time that each run got"
+        return "unknown", "the runs also did that much more or less work. --step compares them per step"
     return "faster" if is_faster else "slower", None
 
 

@@ -51,6 +51,6 @@ def _answer(diagnosis: Diagnosis, releases: Releases) -> str:
         )
     if not releases.fixed_in:
         said.append("No newer release was seen to fix it.")
-    elif not releases.brought_in:
+    elif not releases.brought_in and growing[0] != releases.installed:
         said.append(f"The growth is there as far back as {growing[0]}.")
     return " ".join(said)

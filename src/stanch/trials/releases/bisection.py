@@ -20,6 +20,7 @@ from stanch.trials.releases.search import Search
 from stanch.trials.workload import Workload
 
 _UNWATCHED = Depth(snapshots=0, windows=0)
+_HAS_LIMIT = "what grows has a limit"
 _GROWS_SHARE = 0.4  # Twice what a cure may leave. A release between the two gives no clear verdict.
 _CLEAR_READINGS = 30  # With less growth than so many times a meter's jitter, each release gets a trial in full.
 _SLOWEST = 4.0  # A release may be so many times as slow as the installed one, and still run all the steps.
@@ -30,6 +31,7 @@ class Bisection:
         self._lab, self._index, self._folder = lab, index, folder
         self._workload = lab.workload
         self._tried: dict[str, Tried] = {}
+        self._tried_in_full: set[str] = set()
         self._older, self._newer = (Search(index.releases(newer)) for newer in (False, True))
         self._reference: Trial | None = None
         self._found = Releases(index.package, index.installed)
@@ -68,12 +70,24 @@ class Bisection:
     def _nearest_clean(self, search: Search) -> str | None:
         """The release that is named must also pass a trial in full, whose verdict needs no comparison."""
         while (version := search.nearest_clean(self._judge)) and self._reference:
-            first = self._tried[version]
+            if self._judge_in_full(version) == "clean":
+                return version
+        growing = [v for v in search.versions if v in self._tried and self._tried[v].result == "grows"]
+        if version or not growing or self.diagnosis.verdict not in ALARMS:
+            return version
+        # A fix may give a cache a limit. That grows as fast over a few steps, and only a snapshot shows the limit.
+        farthest = self._tried[growing[-1]]
+        if self._judge_in_full(farthest.version) == "clean" and self._tried[farthest.version].note == _HAS_LIMIT:
+            return search.nearest_clean(self._judge_in_full)
+        self._tried[farthest.version] = farthest
+        return None
+
+    def _judge_in_full(self, version: str) -> Result:
+        first = self._tried.get(version)
+        if version not in self._tried_in_full and not (first and first.result == "skipped"):
             second = self._try(version, self._in_full)
-            self._tried[version] = replace(first, result=second.result, note=second.note)
-            if second.result == "clean":
-                break
-        return version
+            self._tried[version] = replace(first, result=second.result, note=second.note) if first else second
+        return self._tried[version].result
 
     def _judge(self, version: str) -> Result:
         if version not in self._tried:
@@ -129,6 +143,7 @@ class Bisection:
         return Tried(version, "skipped", remedy.bytes_per_step, "no clear verdict: it grows less, but it grows")
 
     def _in_full(self, version: str, workload: Workload) -> Tried:
+        self._tried_in_full.add(version)
         lab = Lab(workload, Writer(None, Run(workload.name, "")), self._lab.caps, lambda _: None)
         try:
             diagnosis = plan.quick_check(lab)
@@ -137,7 +152,8 @@ class Bisection:
         if diagnosis.verdict == "inconclusive":
             return Tried(version, "skipped", note=f"no clear verdict. {diagnosis.advice}")
         if diagnosis.verdict not in ALARMS:
-            return Tried(version, "clean")
+            has_limit = any(f.kind == "bounded" and f.level_bytes and f.bytes_per_second for f in diagnosis.findings)
+            return Tried(version, "clean", note=_HAS_LIMIT if has_limit else None)
         per_step = _leak_per_step(diagnosis)
         is_same_layer = diagnosis.findings[0].count_per_second and self.diagnosis.findings[0].count_per_second
         if is_same_layer or per_step >= _GROWS_SHARE / 2 * (self._tried[self._index.installed].bytes_per_step or 0.0):
