@@ -3,7 +3,7 @@ groups:
   - name: stanch
     rules:
       - alert: MemoryLeak
-        expr: stanch_growth_bytes_per_second{kind=~"leak|backlog"} and on (instance) (stanch_seconds_to_limit < 6 * 3600)
+        expr: stanch_growth_bytes_per_second{kind=~"leak|backlog"} > 0 and on (instance, pid) (stanch_seconds_to_limit < 6 * 3600)
         for: 10m
         annotations:
           summary: "{{ $labels.holder }} gains {{ $value | humanize }}B/s, and memory will be full within 6 hours"
