@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import time
 
@@ -13,7 +14,6 @@ SERVER = """
     for n in support.steps(0, seconds=50):
         support.kept.append(f"{n:5000}")
 """
-needs_remote_exec = pytest.mark.skipif(sys.version_info < (3, 14), reason="needs sys.remote_exec")
 
 
 def start(lab, source=SERVER):
@@ -42,22 +42,33 @@ def test_there_is_no_such_process(lab):
     assert (result.status, result.stderr) == (2, "stanch: there is no process 99999999\n")
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 14), reason="has sys.remote_exec")
-def test_injecting_needs_a_newer_python(lab):
-    result = lab.stanch("attach", "--inject", str(start(lab).pid))
-    assert result.status == 2
-    assert "3.14" in result.stderr
+WORKERS = """
+    import os, stanch, support
+    app = stanch.WSGIMiddleware(lambda environ, start: support.kept.append(bytearray(9000)))
+    for _ in range(2):
+        if not os.fork():
+            for n in support.steps(0, seconds=50):
+                app({}, None)
+                if n % 500 == 499 and any(finding.holder for finding in app.diagnosis.findings):
+                    os.write(1, b"%d\\n" % os.getpid())
+    os.wait(); os.wait()
+"""
 
 
-@needs_remote_exec
-def test_injecting_names_the_holder_and_leaves_no_thread(lab):
-    process = start(lab)
-    result = lab.stanch("attach", "--inject", str(process.pid))
-    assert result.finding["holder"] == "support.kept[*]"
-    while len(os.listdir(f"/proc/{process.pid}/task")) > 1:
-        time.sleep(0.01)
-    assert process.poll() is None
-    assert psutil.Process(process.pid).children() == []
+def test_a_master_covers_the_probes_of_its_workers_and_their_deaths(lab):
+    master, workers = lab.start([sys.executable, lab.write(WORKERS)]), set()
+    while len(workers) < 2:
+        workers.add(int(master.stdout.readline()))
+    attach = lab.start_stanch("attach", "--duration", "4", str(master.pid))
+    while len(psutil.Process(attach.pid).net_connections("unix")) < 3:  # Its listener, and a visit to each.
+        time.sleep(0.05)
+    time.sleep(2)
+    os.kill(victim := min(workers), signal.SIGKILL)
+    result = lab.finish(attach)
+    assert (result.finding["holder"], set(result.finding["pids"])) == ("support.kept[*]", workers)
+    assert result.diagnosis["processes"] == 3
+    assert any(f"(pid {victim})" in note for note in result.diagnosis["unseen"])
+    assert lab.report().diagnosis == result.diagnosis
 
 
 @pytest.mark.parametrize("title", ["worker secret", "python secret.py", "python -m secret"])

@@ -57,13 +57,80 @@ def test_copy_on_write_in_a_forked_worker_is_bounded(lab):
     assert "copy-on-write" in result.finding["holder"]
 
 
-def test_a_child_without_the_probe_is_metered_from_outside(lab):
+LEAKING_CHILD = "import support\nfor n in support.steps(%d, seconds=5): support.kept.append(b'x' * (20_000 + n))"
+
+
+def test_a_start_script_that_replaces_pythonpath_keeps_the_holder(lab):
+    lab.write(LEAKING_CHILD % 8, "child.py")
+    result = lab.stanch("run", "sh", "-c", f"PYTHONPATH=. exec {sys.executable} child.py")
+    assert (result.status, result.verdict, result.finding["holder"]) == (0, "leak", "support.kept[*]")
+
+
+def test_a_child_that_can_have_no_probe_is_metered_from_outside_and_the_cause_is_given(lab):
     lab.write(
-        "import support\nfor n in support.steps(0, seconds=5): support.kept.append(b'x' * (20_000 + n))", "child.py"
+        "import resource; resource.setrlimit(resource.RLIMIT_AS, (250 << 20, -1))\n" + LEAKING_CHILD % 0, "child.py"
     )
     result = lab.run("import subprocess, sys; subprocess.run([sys.executable, '-E', 'child.py'])")
-    assert (result.verdict, result.finding["process"], result.finding["holder"]) == ("leak", "child.py", None)
-    assert any("from outside" in note for note in result.diagnosis["unseen"])
+    assert (result.verdict, result.finding["process"]) == ("leak", "child.py")
+    assert any("PYTHONPATH" in note and "RLIMIT_AS" in note for note in result.diagnosis["unseen"])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_a_worker_that_becomes_another_user_keeps_the_holder(lab):
+    source = """
+        import os, signal, support
+        if not (worker := os.fork()):
+            os.setgid(65534); os.setuid(65534)
+            for n in support.steps(0, seconds=50): support.kept.append(f"{n:5000}")
+        list(support.steps(4, seconds=5, pace=0.1))
+        os.kill(worker, signal.SIGTERM); os.wait()
+    """
+    assert lab.run(source).finding["holder"] == "support.kept[*]"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_another_users_process_outside_the_tree_is_turned_away(lab):
+    program = lab.write("import os; print(os.environ['STANCH_ADDRESS'], flush=True); input()")
+    address = lab.start_stanch("run", program).stdout.readline().strip()
+    source = f"""
+        import os
+        from stanch.supervisor.remote import Remote
+        os.setuid(65534)
+        try: Remote({address!r}).recording()
+        except (EOFError, ConnectionError): print("turned away")
+    """
+    assert lab.finish(lab.start([sys.executable, lab.write(source, "stranger.py")])).stdout == "turned away\n"
+    lab.finish(lab.processes[0], "\n")
+
+
+def test_workers_that_die_are_reported(lab):
+    source = """
+        import os, signal, time
+        for end in lambda: os.kill(os.getpid(), signal.SIGKILL), lambda: os._exit(3), lambda: os._exit(0):
+            if not os.fork():
+                time.sleep(2.5); end()
+        time.sleep(4)
+    """
+    notes = [note.rpartition(": ")[2] for note in lab.run(source).diagnosis["unseen"] if "(pid " in note]
+    assert sorted(notes) == ["it exited with status 3.", "it was killed by SIGKILL."]
+
+
+def test_under_gvisor(lab):
+    sandbox = ["runsc", "--network=none", "--ignore-cgroups", f"--root={lab.folder / 'state'}", "do"]
+    if not shutil.which("runsc") or subprocess.run([*sandbox, "true"], check=False).returncode:
+        pytest.skip("needs gVisor")
+    command = [
+        sys.executable,
+        "-m",
+        "stanch",
+        "run",
+        "--output",
+        "recording.db",
+        lab.write("import support; support.leak(5, 6)"),
+    ]
+    report = lab.finish(lab.start(sandbox + command)).stderr
+    assert "LEAK" in report
+    assert "support.kept[*]" in report
 
 
 def test_a_python_without_stanch_or_memray_still_gives_the_holder(lab):

@@ -15,15 +15,18 @@ from rich.live import Live
 
 from stanch.analysis.verdict import diagnose
 from stanch.cli.outputs import Outputs
+from stanch.cli.statuses import exit_status
 from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.model.errors import StanchError
 from stanch.model.records import Recording, Run
 from stanch.reports import terminal
-from stanch.supervisor import inject
 from stanch.supervisor.evidence.investigator import Depth
+from stanch.supervisor.inject import NotPythonError
 from stanch.supervisor.remote import Remote
-from stanch.supervisor.system import outside
+from stanch.supervisor.system import outside, rights
 from stanch.supervisor.tree import Supervisor
+from stanch.supervisor.watcher import Watcher
+from stanch.supervisor.workers import Workers
 
 _LOOK_SECONDS = 1.0
 _LEAST_SECONDS = 5.0
@@ -38,14 +41,15 @@ def main(options: argparse.Namespace) -> int:
         name = outside.of(process.pid).name() or "python"
     except (psutil.NoSuchProcess, ValueError, OverflowError):
         raise StanchError(f"there is no process {options.pid}") from None
-    except psutil.AccessDenied:
-        raise StanchError(f"no right to read process {options.pid}. Run stanch as its user.") from None
+    except (psutil.AccessDenied, PermissionError):
+        raise StanchError(f"no right to read process {options.pid}. {rights.to_trace(options.pid)}") from None
     outputs = Outputs(options)
     # A supervisor that also watches this very command is not the other process's own.
     visit = Remote.to([pid for pid in lineage if pid == process.pid or pid not in _own_lineage()])
     recording = _join(visit, options, outputs) if visit else _supervise(name, options, outputs)
-    outputs.deliver(diagnose(recording), recording, sys.stdout)
-    return 0
+    diagnosis = diagnose(recording)
+    outputs.deliver(diagnosis, recording, sys.stdout)
+    return exit_status(diagnosis, options.fail_on)
 
 
 def _own_lineage() -> list[int]:
@@ -60,32 +64,56 @@ def _join(visit: Remote, options: argparse.Namespace, outputs: Outputs) -> Recor
             recording = visit.recording()
     except (OSError, EOFError):
         raise StanchError(f"process {options.pid} has ended. Its own stanch gives the diagnosis.") from None
-    writer = outputs.start_recording(recording.run)
-    writer.add_all(recording.histories)
-    writer.close()
+    _save(recording, outputs)
     return recording
 
 
 def _supervise(name: str, options: argparse.Namespace, outputs: Outputs) -> Recording:
-    if options.inject:
-        inject.require_support()
     writer = outputs.start_recording(Run(name, "stanch attach PID"))
     supervisor = Supervisor(writer, Depth(windows=math.inf if options.trace else 0))
+    workers = Workers(options.pid, options.trace)
     try:
-        supervisor.start(options.pid)
+        watchers = supervisor.attach(options.pid)
+        workers.refresh()
         if options.inject:
-            inject.inject(options.pid, supervisor)
-            for child in psutil.Process(options.pid).children(recursive=True):
-                with contextlib.suppress(StanchError):  # It may be no Python, and is then metered from outside.
-                    inject.inject(child.pid, supervisor)
-        _show_live(lambda: diagnose(writer.recording()), supervisor.is_watching, options.duration, _LEAST_SECONDS)
+            with contextlib.suppress(KeyboardInterrupt):
+                _inject(supervisor, watchers, workers, options.pid)
+
+        def goes_on() -> bool:
+            workers.refresh()
+            return supervisor.is_watching()
+
+        _show_live(lambda: diagnose(workers.add_to(writer.recording())), goes_on, options.duration, _LEAST_SECONDS)
+        workers.refresh(at_once=True)
     except StanchError:
         writer.discard()
         raise
     finally:
+        workers.close()
         supervisor.finish()
         writer.close()
-    return writer.recording()
+    recording = workers.add_to(writer.recording())
+    if workers.are_found:
+        writer.discard()
+        _save(recording, outputs)
+    return recording
+
+
+def _save(recording: Recording, outputs: Outputs) -> None:
+    writer = outputs.start_recording(recording.run)
+    writer.add_all(recording.histories)
+    writer.close()
+
+
+def _inject(supervisor: Supervisor, watchers: dict[int, Watcher], workers: Workers, root: int) -> None:
+    refusals = supervisor.injector.inject_all(watchers, workers.has_supervisor)
+    if len(refusals) == len(watchers):
+        pid = next((pid for pid, refusal in refusals.items() if not isinstance(refusal, NotPythonError)), root)
+        reason = refusals.get(pid, "it has ended")
+        raise StanchError(
+            f"cannot inject into process {pid}: {str(reason).rstrip('.')}. "
+            "Leave out --inject to read it from outside, or start it with `stanch run`."
+        )
 
 
 def _show_live(

@@ -18,7 +18,7 @@ _EXIT_SECONDS = 5.0  # It has nothing left to do but close its recording.
 # With this process's import path, but not the program's own folder, whose files could shadow a module.
 _PROGRAM = (
     "import os, sys; sys.path[:] = sys.argv[1].split(os.pathsep) + sys.path[1:];"
-    "from stanch.integrations.sidecar import main; main()"
+    f"from {wire.SIDECAR_MODULE} import main; main()"
 )
 
 

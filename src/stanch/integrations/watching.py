@@ -10,6 +10,7 @@ from stanch.integrations.sidecar_client import Sidecar
 from stanch.model import meters, wire
 from stanch.model.diagnosis import Diagnosis
 from stanch.model.errors import StanchError
+from stanch.probe import monkeypatching
 from stanch.probe.agent import Agent
 from stanch.recording.decode import decode
 
@@ -63,6 +64,7 @@ class Watch:
                 sidecar = Sidecar()
                 try:
                     address = sidecar.ask(json.dumps({"pid": self._owner, **self._options}), wire.ANSWER_SECONDS)
+                    monkeypatching.bypass()
                     Agent(address, lambda: {meters.STEPS: self._steps} if self._steps else {}).start()
                 except BaseException:
                     sidecar.end()

@@ -12,6 +12,7 @@ STEP_VARIABLE = "STANCH_STEP"
 SAMPLE, SNAPSHOT, OPEN_WINDOW, CLOSE_WINDOW, ORIGINS, DEVICE_WINDOW, VERSIONS, ORDER, VARIABLES, ADAPTERS = range(10)
 
 ANSWER_SECONDS = 60  # For a supervisor's diagnosis, which takes about a second unless the supervisor is stuck.
+SIDECAR_MODULE = "stanch.integrations.sidecar"  # In its command line, by which a supervisor knows to pass it over.
 ANSWER_MARK = "stanch answers "  # Tells a sidecar's answers from what a `sitecustomize` or a library prints.
 
 _MARSHAL_VERSION = 4  # The newest that CPython 3.10 reads: the two ends may be different Pythons.

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Private handles: setting a result type on `ctypes.pythonapi` would change it for the program too.
-_python = ctypes.PyDLL("", handle=ctypes.pythonapi._handle)
+# Some Pythons ignore the handle and open the name, and musl cannot open an empty one.
+_python = ctypes.PyDLL(ctypes.pythonapi._name, handle=ctypes.pythonapi._handle)
 _system = ctypes.PyDLL("kernel32" if sys.platform == "win32" else None)
 
 POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)

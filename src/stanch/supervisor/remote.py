@@ -19,6 +19,7 @@ from stanch.model.records import Recording
 from stanch.recording.decode import decode
 from stanch.recording.writer import Writer
 from stanch.supervisor.link import Link
+from stanch.supervisor.system import namespaces
 
 VISITOR = 0
 """What a visitor gives in place of a process id."""
@@ -33,10 +34,12 @@ class Remote:
 
     @classmethod
     def to(cls, pids: list[int]) -> "Remote | None":
-        """Remote the supervisor of the first of these processes that has one."""
+        """Visit the supervisor of the first of these processes that has one, whatever its user or its container."""
         for pid in pids:
-            with contextlib.suppress(OSError):
-                return cls(_address_file(pid).read_text())
+            root = namespaces.root(pid)
+            for user in dict.fromkeys([namespaces.user(pid), namespaces.user(os.getpid())]):
+                with contextlib.suppress(OSError):
+                    return cls(root + _address_file(namespaces.inner_pid(pid), user, root).read_text())
         return None
 
     def look_now(self, trace: bool) -> None:
@@ -52,6 +55,9 @@ class Remote:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._connection.close()
 
     def _ask(self, request: str) -> Any:
@@ -86,24 +92,28 @@ def host(visitor: Link, writer: Writer, look_now: Callable[[bool], None]) -> Non
 
 def publish_address(pid: int, address: str) -> None:
     with contextlib.suppress(OSError):
-        _address_file(pid).write_text(address)
+        user = namespaces.user(os.getpid())
+        _address_folder(user, "").mkdir(mode=0o700, exist_ok=True)
+        _address_file(pid, user).write_text(address)
 
 
 def withdraw_address(pid: int, address: str) -> None:
     with contextlib.suppress(OSError):
-        if _address_file(pid).read_text() == address:
-            _address_file(pid).unlink()
+        if (file := _address_file(pid, namespaces.user(os.getpid()))).read_text() == address:
+            file.unlink()
 
 
-def _address_file(pid: int) -> Path:
-    """Return the file that holds the address of a process's supervisor, in a folder that only this user can enter."""
-    if sys.platform == "win32":
-        folder = Path(tempfile.gettempdir(), "stanch")
-        folder.mkdir(exist_ok=True)
-    else:
-        folder = Path("/tmp", f"stanch-{os.getuid()}")  # Not TMPDIR, which differs between a service and a shell.
-        folder.mkdir(mode=0o700, exist_ok=True)
+def _address_file(pid: int, user: int, root: str = "") -> Path:
+    """Return the file that holds the address of a process's supervisor, in a folder that only `user` can enter."""
+    folder = _address_folder(user, root)
+    if sys.platform != "win32":
         status = folder.lstat()
-        if status.st_uid != os.getuid() or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
+        if status.st_uid != user or status.st_mode & 0o077 or not stat.S_ISDIR(status.st_mode):
             raise PermissionError(folder)
     return folder / str(pid)
+
+
+def _address_folder(user: int, root: str) -> Path:
+    if sys.platform == "win32":
+        return Path(tempfile.gettempdir(), "stanch")
+    return Path(f"{root}/tmp/stanch-{user}")  # Not TMPDIR, which differs between a service and a shell.

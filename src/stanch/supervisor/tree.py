@@ -3,21 +3,29 @@
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import time
 from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection, Listener
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 import stanch.probe
 from stanch.model import wire
+from stanch.model.debug import describe_failure
+from stanch.model.errors import StanchError
 from stanch.recording.writer import Writer
 from stanch.supervisor import link, remote
 from stanch.supervisor.evidence.collector import Evidence
 from stanch.supervisor.evidence.investigator import Depth
-from stanch.supervisor.system import outside
+from stanch.supervisor.injector import Injector
+from stanch.supervisor.shared_folder import SharedFolder
+from stanch.supervisor.system import endings, namespaces, outside
 from stanch.supervisor.system.drivers import Drivers
 from stanch.supervisor.system.limits import Limit
 from stanch.supervisor.watcher import Watcher
@@ -29,6 +37,8 @@ _MOST_PROCESSES = 256
 BOOT_FOLDER = Path(stanch.probe.__file__).with_name("boot")
 _LONGEST_SOCKET_FOLDER = 70  # A Unix socket's whole path must fit in about 100 bytes.
 _SIGKILL = 9
+_MOST_DEATHS_TOLD = 5  # Workers that keep dying all die the same way.
+_MOMENT_SECONDS = 0.5  # A child that fails sooner is a command, and its parent deals with that.
 
 
 class Supervisor:
@@ -44,11 +54,17 @@ class Supervisor:
         self._watchers: dict[int, Watcher] = {}
         self._lock = threading.Lock()
         self._stopping = threading.Event()
+        self._has_begun = threading.Event()
         self._root = 0
         self._limit = Limit(os.getpid())
         self._kills = 0
         self.evidence = Evidence(self._folder, self._limit)
         self.headroom_bytes: int | None = None
+        self.injector = Injector(writer, self.shared_folder, self._stopping)
+        self._shared: dict[tuple[int, ...], SharedFolder] = {}
+        self._is_attached = False
+        self._deaths = 0
+        self._ending_threads: list[threading.Thread] = []
 
     @property
     def address(self) -> str:
@@ -60,12 +76,29 @@ class Supervisor:
     def environment(self, step: str | None = None) -> dict[str, str]:
         """Return an environment in which every Python starts the probe."""
         path = os.pathsep.join(filter(None, [str(BOOT_FOLDER), os.environ.get("PYTHONPATH")]))
-        added = {"PYTHONPATH": path, wire.ADDRESS_VARIABLE: self.address}
-        return {**os.environ, **added, **({wire.STEP_VARIABLE: step} if step else {})}
+        # A program that root starts may become another user, as under `gunicorn --user`.
+        is_shared = self.trial is None and link.can_admit_others()
+        address = self.address
+        with contextlib.suppress(StanchError):
+            address = self.shared_folder(os.getpid()).address if is_shared else address
+        added = {"PYTHONPATH": path, wire.ADDRESS_VARIABLE: address}
+        if self.trial is None:
+            self.injector.expect_probes(address)
+        # macOS aborts the fork of a process with a thread, such as the probe's, when that first uses a system class.
+        defaults = {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"} if sys.platform == "darwin" else {}
+        return {**defaults, **os.environ, **added, **({wire.STEP_VARIABLE: step} if step else {})}
 
     def start(self, pid: int) -> None:
         self._begin(pid, is_driven=False)
         remote.publish_address(pid, self.address)
+
+    def attach(self, pid: int) -> dict[int, Watcher]:
+        """Start on a tree that is already running, and return its watchers."""
+        self._is_attached = True
+        self.start(pid)
+        for child in sorted(self._descendants()):
+            self._watch(child)
+        return self._watchers
 
     def start_driven(self, pid: int) -> Watcher:
         """Start, and leave it to the caller to sample the first process."""
@@ -100,9 +133,13 @@ class Supervisor:
         self._stop(list(self._watchers.values()))
         self.evidence.wait()
         self.evidence.close()
+        for thread in self._ending_threads:
+            thread.join(_MOMENT_SECONDS / 10)  # One whose process has ended is done by now, or nearly.
         self.writer.commit()
         remote.withdraw_address(self._root, self.address)
         link.stop_listening(self._listener)
+        for shared in self._shared.values():
+            shared.remove()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _stop(self, watchers: list[Watcher]) -> None:
@@ -121,7 +158,8 @@ class Supervisor:
             replace(self.writer.run, limit_bytes=self._limit.bytes or None, limit_source=self._limit.source)
         )
         watcher = self._watch(pid, is_driven)
-        for work in (self._accept, self._keep_up):
+        self._has_begun.set()
+        for work in (partial(self._accept, self._listener), self._keep_up):
             threading.Thread(target=work, daemon=True).start()
         return watcher
 
@@ -133,19 +171,71 @@ class Supervisor:
             if pid not in watchers and len(watchers) < _MOST_PROCESSES:
                 with contextlib.suppress(psutil.Error, OSError):
                     watchers[pid] = Watcher(self, pid, pid == self._root, is_driven)
+                    if self.trial is None and (pid != self._root or self._is_attached):
+                        thread = threading.Thread(target=self._note_ending, args=(pid, watchers[pid]), daemon=True)
+                        thread.start()
+                        self._ending_threads = [*filter(threading.Thread.is_alive, self._ending_threads), thread]
             self._watchers = watchers
             return watchers.get(pid)
 
-    def _accept(self) -> None:
+    def _note_ending(self, pid: int, watcher: Watcher) -> None:
+        started, kills = self.now(), self._limit.kills()
+        status = endings.await_status(pid, watcher.finished)
+        if status is None and self._stopping.is_set():
+            return
+        if pid == self._root:
+            if status is not None:
+                self.note_exit(status)
+            return
+        is_out_of_memory = status in (None, -_SIGKILL) and self._limit.kills() > kills
+        if status is not None:
+            how = endings.describe(status) if status < 0 or self.now() - started > _MOMENT_SECONDS else None
+        else:  # Under `run` most children simply finish.
+            how = "it ended, and this system does not say how" if self._is_attached or is_out_of_memory else None
+        self._deaths += bool(how)
+        if how and self._deaths <= _MOST_DEATHS_TOLD:
+            name = self.writer.history(watcher.key).process.name
+            cause = ", and a process was killed for running out of memory" * is_out_of_memory
+            watcher.note_unseen(f"{name} (pid {pid}) after {self.now():.0f} s: {how}{cause}.")
+        elif how and self._deaths == _MOST_DEATHS_TOLD + 1:
+            watcher.note_unseen(f"More processes died after these {_MOST_DEATHS_TOLD}.")
+
+    def shared_folder(self, pid: int) -> SharedFolder:
+        with self._lock:
+            if self._stopping.is_set():
+                raise StanchError("stanch has detached")
+            if (view := namespaces.view(pid)) not in self._shared:
+                shared = self._shared[view] = SharedFolder(pid)
+                threading.Thread(target=self._accept, args=(shared.listener, shared), daemon=True).start()
+            return self._shared[view]
+
+    def _accept(self, listener: Listener, shared: SharedFolder | None = None) -> None:
+        self._has_begun.wait()
         while not self._stopping.is_set():
-            with contextlib.suppress(OSError, EOFError, ValueError):
-                probe = link.Link(self._listener.accept())
-                if probe.pid == remote.VISITOR:
-                    threading.Thread(target=remote.host, args=(probe, self.writer, self.look_now), daemon=True).start()
-                elif watcher := self._watch(probe.pid):
-                    watcher.offer(probe)
-                else:
-                    probe.close()
+            with contextlib.suppress(OSError):
+                threading.Thread(target=self._greet, args=(listener.accept(), shared), daemon=True).start()
+
+    def _greet(self, connection: "Connection[Any, Any]", shared: SharedFolder | None) -> None:
+        try:
+            if shared and not self._may_connect(link.peer_of(connection)):
+                raise EOFError
+            probe = link.Link(connection, shared)
+            if probe.pid == remote.VISITOR:
+                remote.host(probe, self.writer, self.look_now)
+            elif watcher := self._watch(probe.pid):
+                watcher.offer(probe)
+                return
+        except (OSError, EOFError, psutil.Error):
+            pass  # It has gone, or has no business here.
+        except Exception as error:
+            describe_failure(error, "greeting a probe")
+        connection.close()
+
+    def _may_connect(self, peer: link.Peer | None) -> bool:
+        """Another user's process must be one of the tree."""
+        if peer is None or peer.user == namespaces.user(os.getpid()) or peer.pid in self._watchers:
+            return True
+        return peer.pid > 0 and any(parent.pid in self._watchers for parent in psutil.Process(peer.pid).parents())
 
     def _keep_up(self) -> None:
         """Save the recording, and find the processes that have no probe to announce them."""
@@ -157,6 +247,7 @@ class Supervisor:
             if self._stopping.wait(min(max(aged, _ROUND_SECONDS), _LONGEST_ROUND_SECONDS)):
                 return
             self.writer.commit()
+            self.injector.look_over(self._watchers)
             if self.now() < search_due:
                 continue
             earlier_pid, newest_pid = newest_pid, _newest_pid()
@@ -174,15 +265,22 @@ class Supervisor:
         with contextlib.suppress(psutil.Error, OSError):
             for child in psutil.Process(self._root).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
-                    if child.pid in own or (child.pid != self._root and child.ppid() in own):
+                    if child.pid in own or child.ppid() in own or _is_sidecar(child):
                         own.add(child.pid)
                     elif child.status() != psutil.STATUS_ZOMBIE and not outside.is_copy(child.pid):
                         found.add(child.pid)
         return found
 
 
+def _is_sidecar(process: psutil.Process) -> bool:
+    try:
+        return any(wire.SIDECAR_MODULE in word for word in process.cmdline()[2:3])
+    except psutil.AccessDenied:
+        return False
+
+
 def _newest_pid() -> str | None:
     try:
-        return Path("/proc/loadavg").read_text().split()[-1]
+        return Path("/proc/loadavg").read_text().split()[-1].lstrip("0") or None  # gVisor always gives 0.
     except OSError:
         return None

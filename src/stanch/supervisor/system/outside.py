@@ -13,7 +13,9 @@ from stanch.model import meters
 
 _MAPS_TIME_SHARE = 0.003  # Reading `smaps_rollup` walks every page table entry, so it is rationed.
 _FIRST_MAPS, _FIRST_MAPS_TIME_SHARE = 50, 0.1  # Enough of a forked worker's, soon enough, to show copy-on-write.
-_EXIT_SIGNAL_FIELD = 35  # Counted from the one after the name.
+_FLAGS_FIELD, _EXIT_SIGNAL_FIELD = 6, 35  # Counted from the one after the name.
+_FORKED_FLAG = 0x40  # PF_FORKNOEXEC
+_SANDBOX_TIME_SHARE = 0.05  # gVisor's only meter of anonymous memory is the whole of `smaps`.
 _FIELDS = re.compile(rb"\n(Rss\w+|Vm\w+|Threads|Pss_Shmem|Anonymous|Private_Dirty):\s+(\d+)")
 _STATUS_METERS = {"VmHWM": "peak_bytes", "RssFile": "file_bytes", "VmSize": "address_space_bytes"}
 _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
@@ -22,14 +24,30 @@ _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 def of(pid: int) -> "Blind":
     if sys.platform != "linux":
         return Portable(pid)
-    return Linux(pid) if Path("/proc/self/status").exists() else Blind(pid)
+    try:
+        return Linux(pid) if "RssAnon" in _fields("/proc/self/status") else Sandboxed(pid)
+    except FileNotFoundError:
+        return Blind(pid)
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """Return the fields after the name."""
+    return Path("/proc", str(pid), "stat").read_bytes().rpartition(b")")[2].split()
 
 
 def is_copy(pid: int) -> bool:
     """A snapshot's copy, unlike any ordinary child, sends its parent no signal when it ends."""
     try:
-        return Path("/proc", str(pid), "stat").read_bytes().rpartition(b")")[2].split()[_EXIT_SIGNAL_FIELD] == b"0"
-    except OSError:
+        return stat_fields(pid)[_EXIT_SIGNAL_FIELD] == b"0"
+    except (OSError, IndexError):
+        return False
+
+
+def is_fork(pid: int) -> bool:
+    """Tell whether the process is a fork that has not run another program since."""
+    try:
+        return bool(int(stat_fields(pid)[_FLAGS_FIELD]) & _FORKED_FLAG)
+    except (OSError, IndexError):
         return False
 
 
@@ -117,7 +135,7 @@ class Portable(Blind):
 
 
 class Linux(Portable):
-    unseen = ()
+    unseen: tuple[str, ...] = ()
     cpu_seconds = Blind.cpu_seconds
 
     def __init__(self, pid: int) -> None:
@@ -132,7 +150,7 @@ class Linux(Portable):
             raise psutil.ZombieProcess(self._process.pid)
         values[meters.RESIDENT_BYTES] = (status["RssAnon"] + status["VmSwap"]) * 1024
         values[meters.THREADS] = status["Threads"]
-        values |= {meter: status[field] * 1024 for field, meter in _STATUS_METERS.items() if field in status}
+        values |= _status_meters(status)
         try:
             # From Linux 6.2 the folder's size is the count.
             values[meters.DESCRIPTORS] = os.stat(f"{self._folder}/fd").st_size or self._process.num_fds()
@@ -182,6 +200,35 @@ class Linux(Portable):
             except OSError:
                 continue
         return kinds
+
+
+class Sandboxed(Linux):
+    """gVisor, whose /proc has only the older fields."""
+
+    unseen = ("Shared memory, and copy-on-write in workers: this kernel's /proc does not show them.",)
+
+    def __init__(self, pid: int) -> None:
+        super().__init__(pid)
+        self._anonymous_bytes = 0
+
+    def read(self, forked: bool, is_copied: bool) -> dict[str, float]:
+        status = _fields(f"{self._folder}/status")
+        if not status.get("VmRSS"):
+            raise psutil.ZombieProcess(self._process.pid)
+        if (start := time.monotonic()) >= self._maps_due:
+            maps = Path(self._folder, "smaps").read_bytes()
+            self._anonymous_bytes = 1024 * sum(map(int, re.findall(rb"\nAnonymous: +(\d+)", maps)))
+            self._maps_due = start + (time.monotonic() - start) / _SANDBOX_TIME_SHARE
+        return {
+            meters.CPU_SECONDS: self.cpu_seconds(),
+            meters.RESIDENT_BYTES: self._anonymous_bytes,
+            meters.THREADS: status["Threads"],
+            meters.DESCRIPTORS: self._process.num_fds(),
+        } | _status_meters(status)
+
+
+def _status_meters(status: dict[str, int]) -> dict[str, float]:
+    return {meter: status[field] * 1024 for field, meter in _STATUS_METERS.items() if field in status}
 
 
 def _kind(target: str) -> str:
