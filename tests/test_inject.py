@@ -233,3 +233,17 @@ def test_where_only_an_ancestor_may_trace(lab, monkeypatch):
     with injected(grandchild.pid):
         assert grandchild.num_threads() > 1
     assert shell.communicate() == ("0\n", "")
+
+
+def test_a_loop_over_the_module_table_is_not_broken(lab):
+    source = """
+        import select, sys
+        print("ready", flush=True)
+        while not select.select([sys.stdin], [], [], 0.002)[0]:
+            for number, name in enumerate(sys.modules):
+                if number < 3: select.select([], [], [], 0.001)
+    """
+    process = start(lab, source)
+    with injected(process.pid):
+        pass
+    assert (process.communicate(), process.returncode) == (("", ""), 0)

@@ -60,7 +60,7 @@ def _join(visit: Remote, options: argparse.Namespace, outputs: Outputs) -> Recor
     try:
         with visit:
             visit.look_now(options.trace)
-            _show_live(visit.diagnosis, lambda: True, options.duration, least_seconds=_LEAST_SECONDS * options.trace)
+            _show_live(visit.diagnosis, lambda: True, options.duration, _LEAST_SECONDS * options.trace, has_probe=True)
             recording = visit.recording()
     except (OSError, EOFError):
         raise StanchError(f"process {options.pid} has ended. Its own stanch gives the diagnosis.") from None
@@ -83,7 +83,10 @@ def _supervise(name: str, options: argparse.Namespace, outputs: Outputs) -> Reco
             workers.refresh()
             return supervisor.is_watching()
 
-        _show_live(lambda: diagnose(workers.add_to(writer.recording())), goes_on, options.duration, _LEAST_SECONDS)
+        def look() -> Diagnosis:
+            return diagnose(workers.add_to(writer.recording()))
+
+        _show_live(look, goes_on, options.duration, _LEAST_SECONDS, has_probe=options.inject or workers.are_found)
         workers.refresh(at_once=True)
     except StanchError:
         writer.discard()
@@ -117,7 +120,11 @@ def _inject(supervisor: Supervisor, watchers: dict[int, Watcher], workers: Worke
 
 
 def _show_live(
-    look: Callable[[], Diagnosis], goes_on: Callable[[], bool], duration: float | None, least_seconds: float
+    look: Callable[[], Diagnosis],
+    goes_on: Callable[[], bool],
+    duration: float | None,
+    least_seconds: float,
+    has_probe: bool,
 ) -> None:
     """At a terminal, go on until Ctrl-C. In a script, stop once a leak is established, or after half a minute."""
     console = Console()
@@ -128,8 +135,13 @@ def _show_live(
         while goes_on() and (now := time.monotonic()) < end:
             if console.is_terminal or stops_itself:
                 diagnosis = look()
-                if stops_itself and diagnosis.verdict in ALARMS and now - start >= least_seconds:
+                if stops_itself and now - start >= least_seconds and _is_established(diagnosis, has_probe):
                     return
                 if console.is_terminal:
                     live.update(terminal.live_screen(diagnosis, console.encoding), refresh=True)
             time.sleep(max(0.0, min(max(_LOOK_SECONDS, 10 * (time.monotonic() - now)), end - time.monotonic())))
+
+
+def _is_established(diagnosis: Diagnosis, has_probe: bool) -> bool:
+    """A probe's snapshots, which name the holder, may come well after the growth is plain."""
+    return diagnosis.verdict in ALARMS and (not has_probe or diagnosis.findings[0].holder is not None)

@@ -56,7 +56,7 @@ def unhook() -> None:
 
 
 def _runs_a_server() -> bool:
-    stack = frames.chain(sys._current_frames().get(main_thread().ident or 0))
+    stack = frames.chain(frames.of_threads().get(main_thread().ident or 0))
     packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in stack}
     main = getattr(sys.modules.get("__main__"), "__dict__", {})  # A greenlet's stack does not lead back to it.
     packages |= {basename(str(main.get("__file__"))), str(main.get("__package__"))}

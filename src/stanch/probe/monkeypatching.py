@@ -10,7 +10,7 @@ def bypass() -> None:
     if monkey is None:
         return
     originals = {
-        id(value): monkey.get_original(module, name)
+        (name, id(value)): monkey.get_original(module, name)
         for module in _PATCHED
         if monkey.is_module_patched(module)
         for name, value in list(vars(sys.modules[module]).items())
@@ -19,4 +19,4 @@ def bypass() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith("stanch.probe."):
             names = vars(module)
-            names.update({key: originals[id(value)] for key, value in list(names.items()) if id(value) in originals})
+            names.update({key: original for (key, patch), original in originals.items() if id(names.get(key)) == patch})

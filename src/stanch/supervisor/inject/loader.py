@@ -3,14 +3,20 @@
 It loads the probe, and lets no exception out. It must run on every CPython from 3.10, without stanch.
 """
 
+import _imp
 import _thread
 import gc
 import os
 import sys
+import time
+from _frozen_importlib import BuiltinImporter, FrozenImporter
+from _frozen_importlib_external import PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+_WAIT_SECONDS, _MOST_WAITS = 0.0001, 1000  # A wait also lasts a turn of each busy thread: some seconds in all.
 
 
 class RefusedError(Exception):
@@ -30,7 +36,7 @@ def main(was_collecting: bool, boot: str, version: str, address: str, forked: bo
         restore_gc()
         try:
             agent.Agent(address).start(forked=forked)
-        except RuntimeError as error:
+        except Exception as error:
             _report(error, failure_path)
 
     try:
@@ -53,10 +59,14 @@ def _load(boot: str, version: str) -> "Any":
     with loading:
         if sys.platform != "win32" and "stanch.probe.agent" not in sys.modules:
             os.register_at_fork(before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release)
-        guard, had_stanch = _ShadowGuard(), "stanch" in sys.modules
-        sys.meta_path = [guard, *sys.meta_path]  # A new list, since another thread may be going through the old one.
+        own_finder, had_stanch = _Finder(boot), "stanch" in sys.modules
+        sys.meta_path = [
+            own_finder,
+            *sys.meta_path,
+        ]  # A new list, since another thread may be going through the old one.
         try:
             _import_threading()
+            __import__("stanch")
             namespace: dict[str, Any] = {"__name__": "stanch_boot", "__file__": boot}
             with open(boot, "rb") as file:
                 exec(file.read(), namespace)
@@ -65,24 +75,57 @@ def _load(boot: str, version: str) -> "Any":
 
             monkeypatching.bypass()
         finally:
-            sys.meta_path = [finder for finder in sys.meta_path if finder is not guard]
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not own_finder]
             if not had_stanch:
                 _point_at_own_stanch()
     return agent
 
 
-class _ShadowGuard:
-    """Keeps the probe's imports from running a file of the program's, such as a `resource.py`."""
+class _Finder:
+    """Finds the modules that this thread imports, without the program's import hooks, and without harm to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, boot: str) -> None:
         self._thread = _thread.get_ident()
+        self._stanch_path = [os.path.normpath(os.path.join(boot, *[os.pardir] * 4))]
+        self._idle_references = _count_idle_references()
+        self._waits = 0
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if _thread.get_ident() == self._thread and name in sys.stdlib_module_names - set(sys.builtin_module_names):
-            spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name)
-            library = os.path.dirname(os.__file__), os.path.join(sys.base_exec_prefix, "DLLs")
-            if spec and spec.origin and not spec.origin.startswith(library) and "lib-dynload" not in spec.origin:
+    def find_spec(self, name: str, path: "Any" = None, target: object = None) -> "Any":
+        if _thread.get_ident() != self._thread:
+            return None
+        path = self._stanch_path if name == "stanch" else path
+        spec = BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name)
+        if spec is None and (spec := PathFinder.find_spec(name, path)) and name in sys.stdlib_module_names:
+            library, origin = (os.path.dirname(os.__file__), os.path.join(sys.base_exec_prefix, "DLLs")), spec.origin
+            if not origin or not (origin.startswith(library) or "lib-dynload" in origin):
                 raise RefusedError(f"a module of its own hides the standard library's `{name}`")
+        self._await_no_loop()
+        return spec
+
+    def _await_no_loop(self) -> None:
+        """The import is about to add to `sys.modules`, which would break a loop over that in another thread."""
+        monkey = sys.modules.get("gevent.monkey")
+        sleep = monkey.get_original("time", "sleep") if monkey else time.sleep
+        while True:
+            _imp.release_lock()  # Finders are called with it, and the loop's body may import.
+            try:
+                sleep(_WAIT_SECONDS)  # Also when there is no loop: it begins a whole turn at the GIL.
+            finally:
+                _imp.acquire_lock()
+            if sys.getrefcount(sys.modules) <= self._idle_references:
+                return
+            self._waits += 1
+            if self._waits > _MOST_WAITS:
+                raise RefusedError("it keeps looping over sys.modules, and an import would break that loop")
+
+
+def _count_idle_references() -> int:
+    """Count the references to `sys.modules` but for iterators'. Searching the old generation would be a stall."""
+    empty: Any = {}
+    kinds = {id(type(way(view))) for view in (empty, empty.values(), empty.items()) for way in (iter, reversed)}
+    iterators = [young for age in (0, 1) for young in gc.get_objects(age) if id(type(young)) in kinds]
+    loops = sum(held is sys.modules for held in gc.get_referents(*iterators))
+    return sys.getrefcount(sys.modules) - loops
 
 
 def _import_threading() -> None:
@@ -100,7 +143,7 @@ def _import_threading() -> None:
 
 def _point_at_own_stanch() -> None:
     """The probe came from a folder that will be removed. The program may yet import the rest of its own stanch."""
-    spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec("stanch")
+    spec = PathFinder.find_spec("stanch")
     for name, module in list(sys.modules.items()):
         if spec and spec.origin and name.partition(".")[0] == "stanch" and hasattr(module, "__path__"):
             module.__path__ = [os.path.join(os.path.dirname(spec.origin), *name.split(".")[1:])]
