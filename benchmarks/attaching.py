@@ -124,9 +124,8 @@ def service(leaks):
         yield master.pid, burst
 
 
-def attach_to_service(leaks):
-    Path("recording.db").unlink(missing_ok=True)
-    options = "--inject", "--duration", "900", "--json", "diagnosis.json", "--output", "recording.db"
+def attach_to_service(leaks, recording):
+    options = "--inject", "--duration", "900", "--json", "diagnosis.json", "--output", recording
     with service(leaks) as (master, burst), running([*STANCH, "attach", *options, master], **QUIET) as attach:
         time.sleep(5)
         for _ in range(REQUESTS // BURST):
@@ -143,7 +142,8 @@ def services():
     """`attach --inject` on the master of FastAPI and sentence-transformers under gunicorn, for 1,000 requests."""
     for number in range(int(os.environ.get("RUNS", 5))):
         for leaks in (True, False):
-            show(f"{'leaking' if leaks else 'clean'}, run {number + 1}", attach_to_service(leaks))
+            name = f"{'leaking' if leaks else 'clean'}-{number + 1}"
+            show(name, attach_to_service(leaks, f"{name}.db"))
 
 
 LEAKING = """

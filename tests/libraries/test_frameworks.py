@@ -152,3 +152,31 @@ def test_two_models_and_a_watch_give_valid_metrics(lab, is_multiprocess):
     assert len(families) == len(dict(families))
     assert dict(families)["stanch_contain_budget_bytes"] == {"model": 1e9, "model-2": 2e9}
     assert dict(families)["stanch_contain_calls"] == {"model": 0, "model-2": 1}
+
+
+def test_the_middleware_starts_a_python_where_the_executable_is_the_servers(lab):
+    source = """
+        import stanch, sys
+        sys.executable = "/usr/bin/uwsgi"
+        print(stanch.WSGIMiddleware(None).diagnosis.processes <= 1)
+    """
+    result = lab.alone(source)
+    assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+def test_bottle_and_litestar(counted):
+    import bottle
+    import litestar
+
+    @litestar.get("/orders/{number:int}")
+    async def show() -> str:
+        return "ok"
+
+    app = bottle.Bottle()
+    app.route("/orders/<number>")(lambda number: "ok")
+    counted()
+    assert get_wsgi(app, "/orders/7") + get_asgi(litestar.Litestar([show], logging_config=None), "/orders/7") == [
+        200,
+        200,
+    ]
+    assert counted() == {"GET /orders/<number>": 1, "GET /orders/{number}": 1}

@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.5
 
 
 def main() -> None:
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # For its readers: only the server may know where stanch is.
     try:
         _supervise(json.loads(sys.stdin.readline()))
     except StanchError as error:

@@ -15,7 +15,7 @@ from stanch.model.errors import StanchError
 
 _READ_BYTES = 1 << 16  # A pipe's capacity.
 _EXIT_SECONDS = 5.0  # It has nothing left to do but close its recording.
-# With this process's import path, but not the program's own folder, whose files could shadow a module.
+# With this process's import path, but with its first entry last: the program's own files could shadow a module.
 _PROGRAM = (
     "import os, sys; sys.path[:] = sys.argv[1].split(os.pathsep) + sys.path[1:];"
     f"from {wire.SIDECAR_MODULE} import main; main()"
@@ -26,7 +26,7 @@ class Sidecar:
     def __init__(self) -> None:
         try:
             self._process: Any = subprocess.Popen(
-                [_python(), "-c", _PROGRAM, os.pathsep.join(sys.path[1:])],
+                [_python(), "-c", _PROGRAM, os.pathsep.join(sys.path[1:] + sys.path[:1])],
                 env={name: value for name, value in os.environ.items() if name != wire.ADDRESS_VARIABLE},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
