@@ -15,15 +15,18 @@ from rich.live import Live
 
 from stanch.analysis.verdict import diagnose
 from stanch.cli.outputs import Outputs
+from stanch.cli.statuses import exit_status
 from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.model.errors import StanchError
 from stanch.model.records import Recording, Run
 from stanch.reports import terminal
-from stanch.supervisor import inject
 from stanch.supervisor.evidence.investigator import Depth
+from stanch.supervisor.inject import NotPythonError
 from stanch.supervisor.remote import Remote
-from stanch.supervisor.system import outside
+from stanch.supervisor.system import outside, rights
 from stanch.supervisor.tree import Supervisor
+from stanch.supervisor.watcher import Watcher
+from stanch.supervisor.workers import Workers
 
 _LOOK_SECONDS = 1.0
 _LEAST_SECONDS = 5.0
@@ -38,14 +41,15 @@ def main(options: argparse.Namespace) -> int:
         name = outside.of(process.pid).name() or "python"
     except (psutil.NoSuchProcess, ValueError, OverflowError):
         raise StanchError(f"there is no process {options.pid}") from None
-    except psutil.AccessDenied:
-        raise StanchError(f"no right to read process {options.pid}. Run stanch as its user.") from None
+    except (psutil.AccessDenied, PermissionError):
+        raise StanchError(f"no right to read process {options.pid}. {rights.to_trace(options.pid)}") from None
     outputs = Outputs(options)
     # A supervisor that also watches this very command is not the other process's own.
     visit = Remote.to([pid for pid in lineage if pid == process.pid or pid not in _own_lineage()])
     recording = _join(visit, options, outputs) if visit else _supervise(name, options, outputs)
-    outputs.deliver(diagnose(recording), recording, sys.stdout)
-    return 0
+    diagnosis = diagnose(recording)
+    outputs.deliver(diagnosis, recording, sys.stdout)
+    return exit_status(diagnosis, options.fail_on)
 
 
 def _own_lineage() -> list[int]:
@@ -56,40 +60,71 @@ def _join(visit: Remote, options: argparse.Namespace, outputs: Outputs) -> Recor
     try:
         with visit:
             visit.look_now(options.trace)
-            _show_live(visit.diagnosis, lambda: True, options.duration, least_seconds=_LEAST_SECONDS * options.trace)
+            _show_live(visit.diagnosis, lambda: True, options.duration, _LEAST_SECONDS * options.trace, has_probe=True)
             recording = visit.recording()
     except (OSError, EOFError):
         raise StanchError(f"process {options.pid} has ended. Its own stanch gives the diagnosis.") from None
-    writer = outputs.start_recording(recording.run)
-    writer.add_all(recording.histories)
-    writer.close()
+    _save(recording, outputs)
     return recording
 
 
 def _supervise(name: str, options: argparse.Namespace, outputs: Outputs) -> Recording:
-    if options.inject:
-        inject.require_support()
     writer = outputs.start_recording(Run(name, "stanch attach PID"))
     supervisor = Supervisor(writer, Depth(windows=math.inf if options.trace else 0))
+    workers = Workers(options.pid, options.trace)
     try:
-        supervisor.start(options.pid)
+        watchers = supervisor.attach(options.pid)
+        workers.refresh()
         if options.inject:
-            inject.inject(options.pid, supervisor)
-            for child in psutil.Process(options.pid).children(recursive=True):
-                with contextlib.suppress(StanchError):  # It may be no Python, and is then metered from outside.
-                    inject.inject(child.pid, supervisor)
-        _show_live(lambda: diagnose(writer.recording()), supervisor.is_watching, options.duration, _LEAST_SECONDS)
+            with contextlib.suppress(KeyboardInterrupt):
+                _inject(supervisor, watchers, workers, options.pid)
+
+        def goes_on() -> bool:
+            workers.refresh()
+            return supervisor.is_watching()
+
+        def look() -> Diagnosis:
+            return diagnose(workers.add_to(writer.recording()))
+
+        _show_live(look, goes_on, options.duration, _LEAST_SECONDS, has_probe=options.inject or workers.are_found)
+        workers.refresh(at_once=True)
     except StanchError:
         writer.discard()
         raise
     finally:
+        workers.close()
         supervisor.finish()
         writer.close()
-    return writer.recording()
+    recording = workers.add_to(writer.recording())
+    if workers.are_found:
+        writer.discard()
+        _save(recording, outputs)
+    return recording
+
+
+def _save(recording: Recording, outputs: Outputs) -> None:
+    writer = outputs.start_recording(recording.run)
+    writer.add_all(recording.histories)
+    writer.close()
+
+
+def _inject(supervisor: Supervisor, watchers: dict[int, Watcher], workers: Workers, root: int) -> None:
+    refusals = supervisor.injector.inject_all(watchers, workers.has_supervisor)
+    if len(refusals) == len(watchers):
+        pid = next((pid for pid, refusal in refusals.items() if not isinstance(refusal, NotPythonError)), root)
+        reason = refusals.get(pid, "it has ended")
+        raise StanchError(
+            f"cannot inject into process {pid}: {str(reason).rstrip('.')}. "
+            "Leave out --inject to read it from outside, or start it with `stanch run`."
+        )
 
 
 def _show_live(
-    look: Callable[[], Diagnosis], goes_on: Callable[[], bool], duration: float | None, least_seconds: float
+    look: Callable[[], Diagnosis],
+    goes_on: Callable[[], bool],
+    duration: float | None,
+    least_seconds: float,
+    has_probe: bool,
 ) -> None:
     """At a terminal, go on until Ctrl-C. In a script, stop once a leak is established, or after half a minute."""
     console = Console()
@@ -100,8 +135,13 @@ def _show_live(
         while goes_on() and (now := time.monotonic()) < end:
             if console.is_terminal or stops_itself:
                 diagnosis = look()
-                if stops_itself and diagnosis.verdict in ALARMS and now - start >= least_seconds:
+                if stops_itself and now - start >= least_seconds and _is_established(diagnosis, has_probe):
                     return
                 if console.is_terminal:
                     live.update(terminal.live_screen(diagnosis, console.encoding), refresh=True)
             time.sleep(max(0.0, min(max(_LOOK_SECONDS, 10 * (time.monotonic() - now)), end - time.monotonic())))
+
+
+def _is_established(diagnosis: Diagnosis, has_probe: bool) -> bool:
+    """A probe's snapshots, which name the holder, may come well after the growth is plain."""
+    return diagnosis.verdict in ALARMS and (not has_probe or diagnosis.findings[0].holder is not None)
