@@ -6,11 +6,11 @@ import os
 import tempfile
 
 import stanch
-from benchmarks import accuracy, containment, interfaces, soak, watching
+from benchmarks import accuracy, attaching, containment, interfaces, soak, watching
 
 SECTIONS = {
     function.__name__: function
-    for module in (watching, interfaces, containment, accuracy, soak)
+    for module in (watching, attaching, interfaces, containment, accuracy, soak)
     for function in module.SECTIONS
 }
 

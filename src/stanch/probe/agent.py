@@ -17,6 +17,7 @@ from stanch.probe import (
     adapters,
     collector,
     fork_warning,
+    frameworks,
     mailbox,
     origins,
     snapshot,
@@ -130,6 +131,7 @@ class Agent:
         if self._is_stopping:
             self._say_farewell()
         else:
+            frameworks.unhook()
             for callback in on_disconnect:
                 callback()
             snapshot.end_copies()

@@ -9,7 +9,7 @@ import threading  # The first thread to import this becomes the main one: it mus
 from time import monotonic, thread_time
 
 from stanch.model import meters
-from stanch.probe import adapters, frames, native, variables
+from stanch.probe import adapters, frames, frameworks, native, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,9 +29,6 @@ class _MallocInfo(ctypes.Structure):
     _NAMES = ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost")
     _fields_ = tuple((name, ctypes.c_size_t) for name in _NAMES)
 
-
-counters: dict[int, Steps] = {}
-"""Sources of steps that every supervisor of this process is told of."""
 
 _mallinfo2 = native.system("mallinfo2", _MallocInfo)
 
@@ -54,8 +51,7 @@ class Sampler:
         }
         if variables.failed_frames:
             values[meters.MEMORY_ERROR] = 1
-        for read in list(counters.values()):
-            values.update(read())
+        values.update(frameworks.read())
         if self._steps:
             values.update(self._steps())
         if blocks := sys.getallocatedblocks():  # Zero under PYTHONMALLOC=malloc.

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import psutil
@@ -116,6 +117,11 @@ class Watcher:
     def note_unseen(self, note: str) -> None:
         if note not in self._process.unseen:
             self.update(unseen=(*self._process.unseen, note))
+
+    def new_path(self) -> Path:
+        """Return where the probe can leave a file."""
+        path = self._supervisor.evidence.new_path()
+        return self._link.reachable(path) if self._link else path
 
     def ask(self, request: int, *arguments: object) -> Any:
         """Ask the probe. While it cannot get the GIL, go on metering from outside."""

@@ -168,7 +168,10 @@ class Evidence:
                     weights, accounts = self._ledgers.take(copy, pid, smaps, census)
                 except RefusedError as reason:
                     on_unseen(f"The owners of native memory, in some snapshots: {reason}.")
-                census.write_bytes(wire.encode(weights))
+                census.unlink()  # The folder may be another user's, who could have put a link here.
+                with census.open("xb") as file:
+                    file.write(wire.encode(weights))
+                    os.fchmod(file.fileno(), 0o644)
                 census.replace(path.with_suffix(".weights"))
                 self._await_copy(copy, path)
         try:

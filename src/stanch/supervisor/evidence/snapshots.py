@@ -63,7 +63,7 @@ class Snapshots:
         if not self._evidence.has_memory_for_copy(sample.meters.get(meters.PYTHON_BLOCKS, 0)):
             self._subject.note_unseen("Some heap snapshots: too little memory was left to take them safely.")
             return
-        path = self._evidence.new_path()
+        path = self._subject.new_path()
         try:
             copy, pause_seconds = self._subject.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS, os.getpid())
         except RefusedError as reason:

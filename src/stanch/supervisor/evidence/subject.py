@@ -1,5 +1,6 @@
 """What the parts that gather evidence need of a watched process."""
 
+from pathlib import Path
 from typing import Any, Protocol
 
 from stanch.model.records import Record
@@ -18,6 +19,8 @@ class Subject(Protocol):
     def expects_probe(self) -> bool: ...
 
     def now(self) -> float: ...
+
+    def new_path(self) -> Path: ...
 
     def ask(self, request: int, *arguments: object) -> Any: ...
 

@@ -64,7 +64,7 @@ class Windows:
         if not self._evidence.has_disk_for_window():
             self._subject.note_unseen("Allocation sites: the temporary folder's disk is nearly full.")
             return
-        path = self._evidence.new_path()
+        path = self._subject.new_path()
         self._on_disturbance()
         self._open("Allocation sites", sample, path, wire.OPEN_WINDOW, str(path), meters.PYTHON_BLOCKS in grown)
 
