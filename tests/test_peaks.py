@@ -51,6 +51,20 @@ def test_verdicts(verdict, exit_status, resident):
     assert verdict == "leak" or diagnosis.seconds_to_limit is None
 
 
+def test_a_leak_that_began_late_in_a_long_run_is_no_peak():
+    def grows(t):
+        return 1e8 + 1e5 * max(0, t - 80_000)
+
+    recording = made_up.recording(made_up.samples(86_400, 2000, resident_bytes=grows, malloc_used_bytes=grows))
+    assert diagnose(replace(recording, run=replace(recording.run, exit_status=-9))).verdict == "leak"
+
+
+@pytest.mark.parametrize(("verdict", "place"), [("peak", lambda t: t // 4), ("leak", lambda t: int(t * 10) % 3)])
+def test_a_slow_rise_is_one_step_if_the_program_no_longer_loops(verdict, place):
+    diagnosis = judge(lambda t: 1e8 + 1e8 * max(0, t - 8), -9, place=lambda t: int(t * 10) % 2 - 5 if t < 8 else place(t))
+    assert diagnosis.verdict == verdict
+
+
 def test_the_kernels_record_counts_only_if_it_was_set_while_stanch_watched():
     assert judge(lambda t: 1e8, peak_bytes=lambda t: 5e8).peak.bytes == 1e8
     assert judge(lambda t: 1e8, peak_bytes=lambda t: 1e8 + 4e8 * (t > 5)).peak.bytes == 5e8

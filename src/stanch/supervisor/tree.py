@@ -187,6 +187,7 @@ class Supervisor:
             if status is not None:
                 self.note_exit(status)
             return
+        watcher.update(exit_status=status)
         is_out_of_memory = status in (None, -_SIGKILL) and self._limit.kills() > kills
         if status is not None:
             how = endings.describe(status) if status < 0 or self.now() - started > _MOMENT_SECONDS else None

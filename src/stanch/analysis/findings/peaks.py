@@ -16,6 +16,7 @@ _FAR_SHARE = 0.25  # Of the peak for its rise, and of the run for start-up and f
 _FOOT_SHARE = 0.1  # A rise begins and ends where it is within this share of its height from the level around it.
 _RECURRING = 3  # So many rises to half the height are the program's usual work.
 _GOING_ON_SECONDS = 2.0  # Winding down takes less.
+_LONGEST_STEP_SECONDS = 10.0  # A loop that grows for longer is judged as any other.
 _ASKED_TO_END = (-1, -2, -15)  # SIGHUP, SIGINT and SIGTERM.
 _LEAST_HOLDER_SHARE = 0.02
 
@@ -106,7 +107,7 @@ def _fatal(history: History, samples: list[Sample], top: Sample) -> Excursion | 
     if lifetime < _GOING_ON_SECONDS:  # Too short to have had a usual level.
         base, lifetime = _level(samples[0]), float("inf")
     start = _foot(samples, top, base)
-    if end - start <= _FAR_SHARE * lifetime and _is_far(top, _level(top) - base):
+    if end - start <= min(_FAR_SHARE * lifetime, _LONGEST_STEP_SECONDS) and _is_far(top, _level(top) - base):
         return Excursion(start, float("inf"), top, _level(top) - base, is_fatal=True)
     if (entry := _entry_of_last_step(samples)) and _is_far(top, _level(top) - _level(entry)):
         return Excursion(entry.seconds, float("inf"), top, _level(top) - _level(entry), is_fatal=True)
@@ -117,11 +118,17 @@ def _fatal(history: History, samples: list[Sample], top: Sample) -> Excursion | 
 
 
 def _entry_of_last_step(samples: list[Sample]) -> Sample | None:
-    """However long it took, it is one step if the main thread left a loop, and came to no line twice after that."""
-    placed = [sample for sample in samples if meters.POSITION in sample.meters]
-    stays = [(position, list(stay)) for position, stay in groupby(placed, lambda s: s.meters[meters.POSITION])]
+    """However long it took, it is one step if the main thread left a loop, and came to no place twice after that."""
+    placed = [sample for sample in samples if meters.PLACE in sample.meters]
+    stays = [(position, list(stay)) for position, stay in groupby(placed, lambda s: s.meters[meters.PLACE])]
     visits = Counter(position for position, _ in stays)
-    return next((stay[-1] for position, stay in reversed(stays) if visits[position] > 1), None)
+    entry = next((stay[-1] for position, stay in reversed(stays) if visits[position] > 1), None)
+    later = [sample.meters for sample in placed if entry and sample.seconds > entry.seconds]
+    # It may also be waiting, for other threads or in a library's own loop.
+    has_moved = len({values[meters.PLACE] for values in later}) > 1
+    is_alone = not any(values.get(meters.BUSY_THREADS) for values in later)
+    is_late = entry and entry.seconds - after_imports(samples)[0].seconds >= _GOING_ON_SECONDS
+    return entry if has_moved and is_alone and is_late else None
 
 
 def without(history: History, rise: Excursion) -> History:
@@ -151,7 +158,7 @@ def finding(history: History, rise: Excursion) -> Finding:
         notes=(
             "It ended with a MemoryError."
             if has_failed
-            else "It ended in this step."
+            else "The recording ends in this step."
             if rise.is_fatal
             else "It gave this back, and went on.",
         ),

@@ -15,7 +15,7 @@ from stanch.model.records import Frame, Stack, Stacks
 MOST_FRAMES = 6
 _FACT_SHARE = 0.3
 _TYPE_DEPTH = 8
-_PLUMBING = re.compile(r"wrap|decorat|_impl$|^inner$")
+_PLUMBING = re.compile(r"wrap|decorat|_impl$|(^|\.)inner$")
 _UNKNOWN = "<unknown>"
 _EVIDENCE: dict[str, SiteEvidence] = {"allocated": "allocated", "device": "allocated", "running": "running"}
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from stanch.model import paths
 from stanch.model.records import Frame, Stack
+from stanch.supervisor.captures.classes import qualified
 from stanch.supervisor.captures.libraries import UNKNOWN, Libraries
 from stanch.supervisor.evidence import stacks
 
@@ -21,7 +22,7 @@ _TRACING = re.compile(
 )  # What being traced costs the interpreter.
 _LOOP = re.compile(r"_PyEval_EvalFrameDefault|_TAIL_CALL_")
 _INTERPRETER = re.compile(
-    r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|Modules/(main|gcmodule|_thread|_collections|_functools|_ctypes/)"
+    r"(^|/)(lib)?python[\d.]*\w?(\.so[\d.]*)?$|(^|/)(Objects|Python|Include|Parser|Programs)/|(^|^\./|[Pp]ython[^/]*/)Modules/"
     r"|(^|/)(libc|libpthread|libstdc\+\+|libgcc_s|libffi|ld-linux[\w-]*)[.-]|/(nptl|csu|sysdeps|elf|malloc|string)/"
     r"|/include/(c\+\+|python)|/rustc/|^<unknown>$|memray"
 )
@@ -72,7 +73,10 @@ def _frames(record: Any, libraries: Libraries, working_folder: str) -> tuple[Fra
         if file == UNKNOWN and not _LOOP.match(function):
             file = next(remaining, UNKNOWN)
         if entry in python:
-            frames += stacks.python_frames(((file, line, function),), working_folder)
+            for frame in stacks.python_frames(((file, line, function),), working_folder):
+                frames.append(
+                    frame._replace(function=qualified(os.path.join(working_folder, file), line, frame.function))
+                )
         elif not _INTERPRETER.search(file) and not function.startswith("__Pyx_"):
             frames.append(Frame(_native_file(file, working_folder), line, _symbol(function), "native"))
         elif all(frame.owner == "interpreter" for frame in frames):
