@@ -82,9 +82,8 @@ def test_a_cache_that_filled_in_the_baseline_is_no_leak_in_threads(lab):
 
 def test_the_python_owner_of_native_memory_is_found_by_releasing_it(lab):
     setup = "return {'other': bytearray(30_000_000), 'db': sqlite3.connect(':memory:').execute('create table t (x)').connection}"
-    result = check(
-        lab, "state['db'].execute('insert into t values (randomblob(4000))')", setup=setup, top="import sqlite3"
-    )
+    step = "state['db'].execute('insert into t values (randomblob(4000))')"
+    result = check(lab, step, "--max-seconds", "8", setup=setup, top="import sqlite3")
     assert (result.verdict, result.finding["holder"]) == ("leak", 'state["db"]')
     assert result.finding["released_share"] > 0.8
 

@@ -57,6 +57,15 @@ FIXES = (
     ),
     Fix(lambda _: True, "{target} {every}", target=lambda evidence: evidence.emptied, after="{target}", times=20),
     Fix(
+        lambda _: True,
+        "{target} and gc.collect() {every}",  # Entries that are cycles outlive their container.
+        target=lambda evidence: evidence.emptied,
+        prelude="import gc",
+        after="{target}\ngc.collect()",
+        times=20,
+        is_last_resort=True,
+    ),
+    Fix(
         lambda evidence: evidence.kind != "bounded",
         "drop the older half of {target} {every}",
         target=_emptied_container,

@@ -12,8 +12,10 @@ FACTS = (
 FIXES = (
     Fix(
         lambda evidence: evidence.instance_of("matplotlib._pylab_helpers"),
-        'plt.close("all") after each step, and gc.collect() with it',
+        'plt.close("all") before each step, and gc.collect() {every}',
         prelude="import gc\nimport matplotlib.pyplot",
-        after='matplotlib.pyplot.close("all")\ngc.collect()  # A figure is a cycle.',
+        before='matplotlib.pyplot.close("all")',
+        after="gc.collect()  # A figure is a cycle.",
+        times=10,
     ),
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from stanch.analysis import verdict
 from stanch.analysis.meters.totals import Total
 from stanch.analysis.trials import proof, remedies, triggers
-from stanch.analysis.trials.recorded import Trials, mostly_raised
+from stanch.analysis.trials.recorded import Trials, mostly_raised, with_caveats
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Hazard, Trigger
 from stanch.model.records import Condition, Recording
@@ -95,6 +95,8 @@ def _with_plateau(trials: Trials, diagnosis: Diagnosis) -> Diagnosis:
     if (long.steps or 0) <= (diagnosis.steps or 0) or mostly_raised(trial.failures, trial.steps):
         return diagnosis
     if long.verdict in ALARMS:
+        if trial.ending == "memory" or trial.inputs_ran_out_at:  # Why it could look no further.
+            diagnosis = with_caveats(diagnosis, replace(trial, failures=0, distinct_inputs=0))
         return replace(diagnosis, steps=long.steps, seconds=long.seconds, curve_bytes=long.curve_bytes)
     if trial.inputs_ran_out_at or trial.ending not in ("enough", "time") or not _has_slowed(trials):
         return diagnosis

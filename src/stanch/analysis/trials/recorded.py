@@ -19,7 +19,7 @@ class Trials:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.all = recording.run.trials
-        self.main = _with_caveats(self.judge("baseline"), self.all[0])
+        self.main = with_caveats(self.judge("baseline"), self.all[0])
 
     def find(self, condition: Condition) -> Trial | None:
         return next((trial for trial in self.all if trial.condition == condition), None)
@@ -99,7 +99,7 @@ def _is_free_heap(samples: list[Sample]) -> bool:
     return last - first >= (Total.RESIDENT.gain(samples) or 0.0) / 2
 
 
-def _with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:
+def with_caveats(diagnosis: Diagnosis, trial: Trial) -> Diagnosis:
     notes = list(trial.unseen)
     if trial.inputs_ran_out_at:
         notes.append(f"New inputs after the first {trial.inputs_ran_out_at:,}: they ran out. A repeat can hide a leak.")
