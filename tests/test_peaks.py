@@ -61,7 +61,9 @@ def test_a_leak_that_began_late_in_a_long_run_is_no_peak():
 
 @pytest.mark.parametrize(("verdict", "place"), [("peak", lambda t: t // 4), ("leak", lambda t: int(t * 10) % 3)])
 def test_a_slow_rise_is_one_step_if_the_program_no_longer_loops(verdict, place):
-    diagnosis = judge(lambda t: 1e8 + 1e8 * max(0, t - 8), -9, place=lambda t: int(t * 10) % 2 - 5 if t < 8 else place(t))
+    diagnosis = judge(
+        lambda t: 1e8 + 1e8 * max(0, t - 8), -9, place=lambda t: int(t * 10) % 2 - 5 if t < 8 else place(t)
+    )
     assert diagnosis.verdict == verdict
 
 

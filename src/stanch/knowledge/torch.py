@@ -21,16 +21,16 @@ def _is_on_cuda(evidence: Evidence) -> bool:
 
 FIXES = (
     Fix(
-        lambda evidence: evidence.kind == "leak" and "torch.Tensor" in evidence.types,
-        "with torch.no_grad(): …",
-        prelude="import torch",
-        within="torch.no_grad()",
-    ),
-    Fix(
         lambda _: True,
         "{target} = {target}.detach() after each step",
         _lone_tensor,
         after="{target} = {target}.detach()",
+    ),
+    Fix(
+        lambda evidence: evidence.kind == "leak" and "torch.Tensor" in evidence.types,
+        "with torch.no_grad(): …",
+        prelude="import torch",
+        within="torch.no_grad()",
     ),
     Fix(
         _is_on_cuda,

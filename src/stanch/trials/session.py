@@ -16,6 +16,7 @@ import psutil
 
 from stanch.analysis.meters.curves import LEAST_DESCRIPTORS, LEAST_THREADS
 from stanch.model import meters, wire
+from stanch.model.errors import StanchError
 from stanch.model.records import Ending, Frame, History, Sample
 from stanch.recording.writer import Writer
 from stanch.supervisor.evidence import stacks
@@ -61,14 +62,18 @@ class Session:
         self.supervisor = Supervisor(writer, depth, trial=index)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         python = workload.python
-        self._process = subprocess.Popen(
-            [python.command, "-m", "stanch.trials.runner"],
-            env={"PYTHONHASHSEED": "0", **self.supervisor.environment(), **python.environment, **settings},
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            start_new_session=True,
-        )
+        try:
+            self._process = subprocess.Popen(
+                [python.command, "-m", "stanch.trials.runner"],
+                env={"PYTHONHASHSEED": "0", **self.supervisor.environment(), **python.environment, **settings},
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self.supervisor.finish()
+            raise StanchError(f"cannot start {python.command}: {error.strerror}") from None
         self._family = [psutil.Process(self._process.pid)]
         self._ending: Ending | None = None
         self._deadline = time.monotonic() + _SETUP_SECONDS
