@@ -127,7 +127,7 @@ def test_garbage_is_cured_by_collecting(lab):
 
 def test_a_remedy_that_changes_the_results_is_no_cure(lab):
     result = check(lab, "state['kept'].append(bytearray(5000)); time.sleep(0.01); return len(state['kept'])")
-    (cleared,) = [remedy for remedy in result.diagnosis["remedies"] if ".clear()" in remedy["change"]]
+    (cleared,) = [r for r in result.diagnosis["remedies"] if ".clear()" in r["change"] and "gc." not in r["change"]]
     assert (cleared["cured"], cleared["problem"]) == (False, "the step's results change")
 
 

@@ -116,7 +116,7 @@ def test_a_remedy_that_corrupts_later_results_is_no_cure(lab):
             return x < 60 or x - 60 in names
     """
     result = lab.stanch("check", "--max-seconds", "4", lab.write(source, "work.py"))
-    (cleared,) = [remedy for remedy in result.diagnosis["remedies"] if ".clear()" in remedy["change"]]
+    (cleared,) = [r for r in result.diagnosis["remedies"] if ".clear()" in r["change"] and "gc." not in r["change"]]
     assert (cleared["cured"], cleared["problem"]) == (False, "the step's results change")
 
 
