@@ -19,7 +19,7 @@ _TYPE_NAME_OFFSET, _TYPE_BASE_OFFSET = 24, 256
 _STRING_HEADER_BYTES = (40, 48)
 _STRING_STATE_OFFSET, _INTERNED = 32, 3
 _DEEPEST_METACLASS = 4
-_SIGNATURES = {"jemalloc": b"<jemalloc>: ", "mimalloc": b"mimalloc: error: ", "tcmalloc": b"tcmalloc: large alloc"}
+_SIGNATURES = {"jemalloc": b"<jemalloc>: ", "mimalloc": b"mimalloc: error: ", "tcmalloc": b"TCMALLOC_RELEASE_RATE"}
 _WRAPPERS = re.compile(r"std::(?:\w+::)*(?:_Sp_counted_\w+|__shared_ptr_\w+)<(?:const )?([^,]+)")
 
 
