@@ -82,7 +82,7 @@ def sqlalchemy_tests(folder):
         wanted = ["--no-deps", "--no-binary=sqlalchemy", f"sqlalchemy=={version('sqlalchemy')}"]
         subprocess.run([*PYTHON, "-m", "pip", "download", "--quiet", f"--dest={folder}", *wanted], check=True)
         with tarfile.open(f"{source}.tar.gz") as archive:
-            archive.extractall(folder, [m for m in archive if m.name.split("/")[1:2] != ["lib"]], filter="data")
+            archive.extractall(folder, filter="data")
     return source
 
 

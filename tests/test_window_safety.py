@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import subprocess
+import textwrap
 from importlib.metadata import version
 
 import pytest
@@ -177,6 +178,20 @@ def test_greenlets_get_a_verdict_and_a_note(lab):
     result = lab.run(source)
     assert (result.status, result.verdict) == (0, "leak")
     assert any("greenlets" in note for note in result.diagnosis["unseen"])
+
+
+def test_a_trial_traces_greenlets(lab):
+    pytest.importorskip("gevent")
+    source = """
+        import gevent, stanch.trials.runner
+        tracer, outcomes = beside(5)
+        while tracer.is_alive():
+            gevent.joinall([gevent.spawn(lambda: gevent.sleep(0) or bytearray(5000)) for _ in range(30)])
+        print(outcomes.count("opened"))
+    """
+    lab.write(PRELUDE, "windows.py")
+    result = lab.alone("from windows import *" + textwrap.dedent(source))
+    assert (result.status, result.stdout) == (0, "5\n")
 
 
 def test_subinterpreters_get_no_probe_and_their_frames_are_not_read(lab):

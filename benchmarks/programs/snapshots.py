@@ -5,11 +5,13 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy
 import tokenizers
 import torch
 
+from stanch.model import wire
 from stanch.probe import snapshot
 
 matrix, tensor, texts = numpy.random.default_rng(0).random((200, 200)), torch.rand(200, 200), ["some words here"] * 200
@@ -36,8 +38,10 @@ for thread in threads:
 # Walking torch's heap takes seconds and happens in the copy, out of the program's reach: only each 50th does it.
 walk = snapshot.capture
 for number in range(int(sys.argv[1])):
-    snapshot.capture = walk if number % 50 == 0 else lambda kept: [list(range(1000)) for _ in range(100)]
-    _, pause = snapshot.take(path := os.path.abspath(f"heap{number}"), 60)
+    snapshot.capture = walk if number % 50 == 0 else lambda *_: [list(range(1000)) for _ in range(100)]
+    path = os.path.abspath(f"heap{number}")
+    Path(path + ".weights").write_bytes(wire.encode(None))  # No supervisor reads the copy's blocks.
+    _, pause = snapshot.take(path, 60, os.getpid())
     deadline = time.monotonic() + (30 if number % 50 == 0 else 3)
     while not os.path.exists(path) and time.monotonic() < deadline:
         time.sleep(0.005)
