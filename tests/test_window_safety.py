@@ -56,7 +56,7 @@ def printed(lab, source, **options):
         ("hooks = [sys.setprofile]", "sys.setprofile"),
         ("sys.settrace(lambda *_: None)", "trace function"),
         ("import memray", "uses memray"),
-        ("opened(); window.close(); from memray import Tracker", "uses memray"),
+        ("opened(); window.close(); import memray", "uses memray"),
         ("opened(); window.close(); del sys.modules['memray._memray']", "out of sys.modules"),
         ("modules = iter(sys.modules.items())", "looping over sys.modules"),
         ("os.mkdir('platform'); open('platform/__init__.py', 'w').write('print(1)')", "name of a module"),

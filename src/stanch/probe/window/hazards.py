@@ -26,6 +26,7 @@ _UNGUARDABLE = ("sys.setprofile", "sys.settrace", "os.closerange", "os.dup2", "o
 MODULES = frozenset({*tools.MODULES, "greenlet", *_SUBINTERPRETERS})
 CALLS: Calls = {
     **dict.fromkeys(tools.STARTERS),
+    **dict.fromkeys(f"{module}:create" for module in _SUBINTERPRETERS),
     "memray:Tracker": None,
     "resource:setrlimit": None,
     "resource:prlimit": None,
@@ -50,7 +51,7 @@ def _lasting() -> Iterator[str]:
     # For greenlets, memray prints a warning, and replaces the program's own trace function for good.
     if "greenlet" in sys.modules and not loading.is_trial():
         yield "the program uses greenlets, for which memray's support is experimental. `stanch check` traces them"
-    if states.newest_interpreter() != states.MAIN_INTERPRETER or any(name in sys.modules for name in _SUBINTERPRETERS):
+    if states.newest_interpreter() != states.MAIN_INTERPRETER:
         yield "the program uses subinterpreters"
     for limit in _LIMITS:
         if resource.getrlimit(getattr(resource, limit))[0] != resource.RLIM_INFINITY:
