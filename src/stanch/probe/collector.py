@@ -40,7 +40,7 @@ def start_thread(work: Callable[[], None], *last: Callable[[], None]) -> None:
         return _resume()
 
     once = islice(map(run, _calls(gc.isenabled), _calls(gc.disable)), 1)
-    start_new_thread(list, (map(_call, chain(once, last)),))
+    start_new_thread(any, (map(_call, chain(once, last)),))  # Unlike `list`, it allocates nothing before `run`.
 
 
 def wait(block: Callable[[], Result]) -> Result:
