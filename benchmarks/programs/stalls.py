@@ -23,7 +23,8 @@ def work(leak):
         if leak:
             kept.append(bytearray(2000))
             time.sleep(0.001)
-        now, is_traced = time.monotonic(), threading.getprofile() is not None
+        # `getprofile` would end the window.
+        now, is_traced = time.monotonic(), vars(threading)["_profile_hook"] is not None
         kind = "window" if is_traced or was_traced else "snapshot"
         stalls[kind], last, was_traced = max(stalls[kind], now - last), now, is_traced
 
