@@ -70,7 +70,9 @@ class Lab:
         self.processes.append(process)
         return process
 
-    def start_stanch(self, subcommand, *words, **options):
+    def start_stanch(self, subcommand, *words, traces=True, **options):
+        """Tests of `run` take the deeper and riskier look, unless they say otherwise."""
+        words = ("--trace", *words) if subcommand == "run" and traces else words
         recording = ["--output", "recording.db"] * (subcommand != "report")
         return self.start([*STANCH, subcommand, "--json", "diagnosis.json", *recording, *words], **options)
 

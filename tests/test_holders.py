@@ -69,6 +69,19 @@ def test_steps_give_the_rate_per_step_and_the_site_is_the_users_line(lab):
     assert 0 < result.diagnosis["seconds_to_limit"] < result.diagnosis["limit_bytes"] / 1e5
 
 
+@pytest.mark.parametrize(
+    ("step", "kept_at", "evidence"),
+    [
+        ("kept.append(bytearray(5000))", ["program.py:4 <module>"], "running"),
+        ("ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytearray(5000)))", [], "allocated"),
+    ],
+)
+def test_by_default_allocations_are_traced_only_if_no_line_keeps_them(lab, step, kept_at, evidence):
+    source = f"import ctypes, support\nkept = []\nfor n in support.steps(5, seconds=6):\n    {step}"
+    finding = lab.run(source, traces=False).finding
+    assert (finding["kept_at"], finding["site_evidence"]) == (kept_at, evidence)
+
+
 def test_a_view_counts_the_array_that_it_pins(lab):
     result = diagnose(lab, "import numpy", "state['items'].append(numpy.ones(5000)[:2])")
     assert result.finding["holder"] == 'main() → state["items"][*].base'

@@ -62,8 +62,9 @@ def heap(seconds, root, label, steps):
 def test_the_statement_is_found_or_nothing_is_said(tmp_path, root, label, steps, expected):
     (tmp_path / "app.py").write_text(textwrap.dedent(SOURCE))
     earlier, later = (heap(seconds, root, label, steps) for seconds in (1, 2))
-    found = keeping.annotate(earlier, later, {"__main__": str(tmp_path / "app.py")}, str(tmp_path))
+    found, is_explained = keeping.annotate(earlier, later, {"__main__": str(tmp_path / "app.py")}, str(tmp_path))
     assert [line for node in found.nodes for line in node.kept_at] == expected
+    assert is_explained == bool(expected)
 
 
 class Predictor:

@@ -68,6 +68,11 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", "watch an unchanged program, with its children")
     run.add_argument("--step", metavar="MODULE:FUNCTION", help="count each call of this function as a step")
+    run.add_argument(
+        "--trace",
+        action=argparse.BooleanOptionalAction,
+        help="always or never trace allocations (default: only if no keeping line is found)",
+    )
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     run.add_argument("target", nargs=argparse.REMAINDER, help="a script or a command, and its arguments")
 

@@ -25,7 +25,8 @@ class Supervision:
         self._outputs = Outputs(options)
         command = "stanch run -m" if program.is_module else "stanch run"
         self._writer = self._outputs.start_recording(Run(program.name, f"{command} {shlex.quote(program.name)}"))
-        self._supervisor = Supervisor(self._writer, Depth())
+        depth = Depth(windows=0) if options.trace is False else Depth(spares_windows=not options.trace)
+        self._supervisor = Supervisor(self._writer, depth)
         self._ended = threading.Event()
         self.environment = self._supervisor.environment(self._step)
 

@@ -33,6 +33,8 @@ class Depth:
     snapshots: float = math.inf
     windows: float = math.inf
     sensitivity: float = 1.0
+    spares_windows: bool = False
+    """None is opened where snapshots have found the line that keeps the memory."""
 
 
 class Investigator:
@@ -43,7 +45,8 @@ class Investigator:
         self.windows = Windows(subject, evidence, depth.windows, self._disturb)
         self.sites = UntracedSites(subject)
         self.peaks = Peaks(subject)
-        self._is_settled = False
+        self._is_settled = self._wants_window = False
+        self._spares_windows = depth.spares_windows
         self._waits: deque[float] = deque([0.0], maxlen=_WAITS_REMEMBERED)
         self._asks_origins = depth.snapshots > 0
         self._grown: set[str] = set()
@@ -61,6 +64,7 @@ class Investigator:
         self._is_asked = True
         if trace:
             self.windows.allow_another()
+            self._spares_windows = False
 
     def consider(self, sample: Sample, running: tuple[Frame, ...]) -> None:
         if sample.meters.get(meters.DEVICE_FAILURES, 0) > self._device_failures:
@@ -99,8 +103,11 @@ class Investigator:
             self.snapshots.take(sample)
             self._suspicion.mark()
             self.sites.record_running(sample.seconds)
-            if growing and self.snapshots.count >= _SNAPSHOTS_BEFORE_WINDOW:
-                self._trace(sample)
+            self._wants_window = bool(growing) and self.snapshots.count >= _SNAPSHOTS_BEFORE_WINDOW
+        is_on_device = any(name.startswith(meters.DEVICE_LIVE_PREFIX) for name in self._grown)
+        if self._wants_window and (not self._spares_windows or is_on_device or self.snapshots.lack_keeping_line):
+            self._wants_window = False
+            self._trace(sample)
 
     def _trace(self, sample: Sample) -> None:
         """Opening a window takes the GIL hundreds of times, and no snapshot can be taken meanwhile."""

@@ -32,11 +32,17 @@ class _Statement:
     """The variable is the function's own."""
 
 
-def annotate(earlier: Snapshot, snapshot: Snapshot, files: Mapping[str, str], working_folder: str) -> Snapshot:
-    """`files` gives each module's."""
+def annotate(
+    earlier: Snapshot, snapshot: Snapshot, files: Mapping[str, str], working_folder: str
+) -> tuple[Snapshot, bool]:
+    """Also tell whether that explains the growth: the largest holder is plain Python, and has a statement.
+
+    `files` gives each module's.
+    """
     nodes = list(snapshot.nodes)
     users = [name for name, file in files.items() if not paths.is_library(file)][:_MOST_FILES]
-    for holder in holders.find([earlier, snapshot])[:_MOST_HOLDERS]:
+    growing = holders.find([earlier, snapshot])[:_MOST_HOLDERS]
+    for holder in growing:
         path = path_to(nodes, holder.index)
         owners = [node.type_name.rpartition(".")[0] for node in path] + [
             path[0].label,
@@ -50,7 +56,8 @@ def annotate(earlier: Snapshot, snapshot: Snapshot, files: Mapping[str, str], wo
         ]
         if len(found := list(dict.fromkeys(found))) <= _MOST_STATEMENTS:
             nodes[holder.index] = nodes[holder.index]._replace(kept_at=tuple(found))
-    return replace(snapshot, nodes=tuple(nodes))
+    is_explained = any(nodes[holder.index].kept_at and not holder.is_native for holder in growing[:1])
+    return replace(snapshot, nodes=tuple(nodes)), is_explained
 
 
 def _adds_to(statement: _Statement, module: str, path: Sequence[HeapNode]) -> bool:

@@ -35,6 +35,8 @@ class Snapshots:
         self.gap_seconds = self.not_before_seconds = 0.0
         self._last = Sample(0.0, {})
         self._newest: Snapshot | None = None
+        self.lack_keeping_line = False
+        """They have failed, or have been compared and show no statement that adds to what grows the most."""
         self._on_their_way: list[None] = []  # Counted from two threads.
 
     @property
@@ -49,7 +51,11 @@ class Snapshots:
         now, last = sample.meters, self._last.meters
         seconds = sample.seconds - self._last.seconds
         steps = now.get(meters.STEPS, math.inf) - last.get(meters.STEPS, -math.inf)
-        has_waited = seconds >= self.gap_seconds and (steps >= _STEPS_PER_GAP or seconds >= _SLOW_GAP_SECONDS)
+        # Where snapshots are slow to read, the few that there is time for must not all come from the first moments.
+        crowding = 1 if meters.STEP_SECONDS in now else 1 + len(self._on_their_way)
+        has_waited = seconds >= self.gap_seconds * crowding and (
+            steps >= _STEPS_PER_GAP or seconds >= _SLOW_GAP_SECONDS
+        )
         has_waited &= sample.seconds >= self.not_before_seconds
         # At this pace the limit would be reached before the gap is over.
         is_urgent = 0 < now.get(meters.HEADROOM_BYTES, 0) < last.get(meters.HEADROOM_BYTES, 0) / 2
@@ -68,6 +74,7 @@ class Snapshots:
             copy, pause_seconds = self._subject.ask(wire.SNAPSHOT, str(path), SNAPSHOT_DEADLINE_SECONDS, os.getpid())
         except RefusedError as reason:
             self._subject.note_unseen(f"Heap snapshots: {reason}.")
+            self.lack_keeping_line = True
             return
         self._on_their_way.append(None)
         self.gap_seconds = max(self.gap_seconds, _GAP_PER_PAUSE * pause_seconds)
@@ -100,6 +107,7 @@ class Snapshots:
             self._record(replace(snapshot[0], modules=int(sample.meters.get(meters.MODULES, 0))), snapshot[1])
             return
         self._failures += 1
+        self.lack_keeping_line = True
         self.gap_seconds /= _GAP_GROWTH
         if self._failures >= 2:
             self._subject.note_unseen(f"Some heap snapshots: {snapshot}.")
@@ -110,7 +118,8 @@ class Snapshots:
         earlier, self._newest = self._newest, snapshot
         try:
             if earlier and earlier.seconds < snapshot.seconds:
-                snapshot = keeping.annotate(earlier, snapshot, files, self._subject.working_folder)
+                snapshot, has_line = keeping.annotate(earlier, snapshot, files, self._subject.working_folder)
+                self.lack_keeping_line = not has_line
         except Exception as error:
             self._subject.note_unseen(f"The lines that keep the memory: {describe_failure(error)}.")
         self._subject.record(snapshot)
