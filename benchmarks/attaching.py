@@ -138,7 +138,7 @@ def attach_to_service(leaks, recording):
     return found["verdict"], first.get("holder"), first.get("route")
 
 
-def services():
+def attached_service():
     """`attach --inject` on the master of FastAPI and sentence-transformers under gunicorn, for 1,000 requests."""
     for number in range(int(os.environ.get("RUNS", 5))):
         for leaks in (True, False):
@@ -181,4 +181,4 @@ def time_to_cause():
         show("memray attach for 1 s, detach, stats", f"{time.monotonic() - start:.1f} s: allocated at {site}")
 
 
-SECTIONS = [injections, services, time_to_cause]
+SECTIONS = [injections, attached_service, time_to_cause]
