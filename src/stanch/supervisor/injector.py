@@ -1,6 +1,7 @@
 """Decide which processes of a tree get a probe that they did not start with."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -45,11 +46,16 @@ class Injector:
     def inject_all(self, watchers: dict[int, Watcher], has_probe: Callable[[int], bool]) -> dict[int, StanchError]:
         """Inject into these now, and into those that come later. Return the refusals."""
         wanted = {pid: watcher for pid, watcher in watchers.items() if not has_probe(pid)}
+        for watcher in wanted.values():  # Reading a heap from outside is wasted on a process that gets a probe.
+            watcher.investigator.snapshots.not_before_seconds = math.inf
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
             outcomes = dict(zip(wanted, pool.map(self._inject, wanted, wanted.values()), strict=True))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # After a Ctrl-C, the rest end when the supervisor stops.
+            for snapshots in (watcher.investigator.snapshots for watcher in wanted.values()):
+                if snapshots.not_before_seconds == math.inf:
+                    snapshots.not_before_seconds = 0.0
         self._wants = lambda pid, _: not has_probe(pid)
         return {pid: refusal for pid, refusal in outcomes.items() if refusal}
 

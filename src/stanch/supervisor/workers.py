@@ -9,7 +9,7 @@ import psutil
 from stanch.model.errors import StanchError
 from stanch.model.records import History, Recording
 from stanch.supervisor.remote import Remote
-from stanch.supervisor.system import namespaces
+from stanch.supervisor.system import namespaces, outside
 
 _REFRESH_SECONDS = 2.0  # What a worker has recorded since the last visit dies with it.
 _TIME_SHARE = 0.1  # Their recordings may be long, and their supervisors share the service's CPUs.
@@ -20,6 +20,7 @@ class Workers:
         self._root, self._trace = root, trace
         self._visits: dict[int, Remote] = {}
         self._histories: dict[int, list[History]] = {}
+        self._asked: set[int] = set()
         self._due = 0.0
 
     @property
@@ -32,13 +33,18 @@ class Workers:
     def refresh(self, at_once: bool = False) -> None:
         if (start := time.monotonic()) < self._due and not at_once:
             return
+        may_copy = not at_once  # Each worker's supervisor knows only of its own copies, so they are asked in turn.
         with contextlib.suppress(psutil.Error):
             for child in psutil.Process(self._root).children(recursive=True):
-                if child.pid not in self._histories and (visit := Remote.to([child.pid])):
+                if outside.is_copy(child.pid):
+                    may_copy = False
+                elif child.pid not in self._histories and (visit := Remote.to([child.pid])):
                     self._visits[child.pid] = visit
         for pid, visit in list(self._visits.items()):
             try:
-                if pid not in self._histories:
+                if may_copy and pid not in self._asked:
+                    self._asked.add(pid)
+                    may_copy = False
                     visit.look_now(self._trace)
                 histories = [_by_own_ids(pid, history) for history in visit.recording().histories]
                 self._histories = self._histories | {pid: histories}  # Another thread may be reading it.
