@@ -6,14 +6,17 @@ import math
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import psutil
 from rich.console import Console
 from rich.live import Live
 
 from stanch.analysis.verdict import diagnose
+from stanch.cli import failures
 from stanch.cli.outputs import Outputs
 from stanch.cli.statuses import exit_status
 from stanch.model.diagnosis import ALARMS, Diagnosis
@@ -31,6 +34,7 @@ from stanch.supervisor.workers import Workers
 _LOOK_SECONDS = 1.0
 _LEAST_SECONDS = 5.0
 _UNATTENDED_SECONDS = 30.0
+_PATIENCE_SECONDS = 5.0  # A longer silence looks like a hang.
 
 
 def main(options: argparse.Namespace) -> int:
@@ -93,13 +97,36 @@ def _supervise(name: str, options: argparse.Namespace, outputs: Outputs) -> Reco
         raise
     finally:
         workers.close()
-        supervisor.finish()
+        end_seconds = supervisor.now()
+        _finish(supervisor)
         writer.close()
-    recording = workers.add_to(writer.recording())
-    if workers.are_found:
+    recording = workers.add_to(_until(end_seconds, writer.recording()))
+    if recording != writer.recording():
         writer.discard()
         _save(recording, outputs)
     return recording
+
+
+def _finish(supervisor: Supervisor) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: supervisor.evidence.abandon())
+    patience = threading.Timer(
+        _PATIENCE_SECONDS, failures.say, ["still reading the last snapshots. Ctrl-C skips them."]
+    )
+    patience.start()
+    try:
+        supervisor.finish()
+    finally:
+        patience.cancel()
+
+
+def _until(end_seconds: float, recording: Recording) -> Recording:
+    """Leave out what was metered while the last snapshots were read. The load may have been taken off by then."""
+    histories = [
+        replace(history, samples=tuple(sample for sample in history.samples if sample.seconds <= end_seconds))
+        for history in recording.histories
+    ]
+    return Recording(recording.run, tuple(histories))
 
 
 def _save(recording: Recording, outputs: Outputs) -> None:
