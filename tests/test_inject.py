@@ -171,7 +171,7 @@ WAIT = "print('ready', flush=True); sys.stdin.read()"
     [
         (f"libc.ptrace(0, 0, 0, 0); {WAIT}", "is tracing it"),
         (f"{ALLOW_ALL}; {WAIT}", "seccomp filter"),
-        (f"import resource; resource.setrlimit(resource.RLIMIT_AS, (200 << 20, -1)); {WAIT}", "RLIMIT_AS"),
+        (f"import resource; resource.setrlimit(resource.RLIMIT_AS, (200 << 20,) * 2); {WAIT}", "RLIMIT_AS"),
         (f"open('resource.py', 'w').write('print(1)'); {WAIT}", "hides the standard library's `resource`"),
         (f"sys.modules['stanch'] = sys; sys.__version__ = '0'; {WAIT}", "another version of stanch"),
         (
@@ -239,9 +239,9 @@ def test_a_loop_over_the_module_table_is_not_broken(lab):
     source = """
         import select, sys
         print("ready", flush=True)
-        while not select.select([sys.stdin], [], [], 0.002)[0]:
-            for number, name in enumerate(sys.modules):
-                if number < 3: select.select([], [], [], 0.001)
+        for number, name in enumerate(sys.modules):
+            if number == 3: select.select([], [], [], 1.5)
+        sys.stdin.read()
     """
     process = start(lab, source)
     with injected(process.pid):

@@ -68,7 +68,7 @@ def test_a_start_script_that_replaces_pythonpath_keeps_the_holder(lab):
 
 def test_a_child_that_can_have_no_probe_is_metered_from_outside_and_the_cause_is_given(lab):
     lab.write(
-        "import resource; resource.setrlimit(resource.RLIMIT_AS, (250 << 20, -1))\n" + LEAKING_CHILD % 0, "child.py"
+        "import resource; resource.setrlimit(resource.RLIMIT_AS, (250 << 20,) * 2)\n" + LEAKING_CHILD % 0, "child.py"
     )
     result = lab.run("import subprocess, sys; subprocess.run([sys.executable, '-E', 'child.py'])")
     assert (result.verdict, result.finding["process"]) == ("leak", "child.py")

@@ -5,18 +5,22 @@ It loads the probe, and lets no exception out. It must run on every CPython from
 
 import _imp
 import _thread
-import gc
 import os
 import sys
 import time
-from _frozen_importlib import BuiltinImporter, FrozenImporter
-from _frozen_importlib_external import PathFinder
+from _frozen_importlib import BuiltinImporter, FrozenImporter, module_from_spec
+from _frozen_importlib_external import PathFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import gc
     from typing import Any
+else:  # A copy of its own: nothing may be added to `sys.modules` before `_Finder` is in place.
+    gc = module_from_spec(BuiltinImporter.find_spec("gc"))
+    BuiltinImporter.exec_module(gc)
 
-_WAIT_SECONDS, _MOST_WAITS = 0.0001, 1000  # A wait also lasts a turn of each busy thread: some seconds in all.
+_WAIT_SECONDS = 0.0001  # Enough to hand the GIL over.
+_PATIENCE_SECONDS = 10.0  # For one import. A loop that is ever left is left well within this.
 
 
 class RefusedError(Exception):
@@ -87,8 +91,10 @@ class _Finder:
     def __init__(self, boot: str) -> None:
         self._thread = _thread.get_ident()
         self._stanch_path = [os.path.normpath(os.path.join(boot, *[os.pardir] * 4))]
-        self._idle_references = _count_idle_references()
-        self._waits = 0
+        monkey = sys.modules.get("gevent.monkey")
+        self._sleep = monkey.get_original("time", "sleep") if monkey else time.sleep
+        # A loop may begin or end during a count, and so make it one too many or too few.
+        self._idle_references = sorted(self._sleep(_WAIT_SECONDS) or _count_idle_references() for _ in range(3))[1]
 
     def find_spec(self, name: str, path: "Any" = None, target: object = None) -> "Any":
         if _thread.get_ident() != self._thread:
@@ -99,24 +105,36 @@ class _Finder:
             library, origin = (os.path.dirname(os.__file__), os.path.join(sys.base_exec_prefix, "DLLs")), spec.origin
             if not origin or not (origin.startswith(library) or "lib-dynload" in origin):
                 raise RefusedError(f"a module of its own hides the standard library's `{name}`")
-        self._await_no_loop()
-        return spec
-
-    def _await_no_loop(self) -> None:
-        """The import is about to add to `sys.modules`, which would break a loop over that in another thread."""
-        monkey = sys.modules.get("gevent.monkey")
-        sleep = monkey.get_original("time", "sleep") if monkey else time.sleep
+        if spec and type(spec.loader) is SourceFileLoader:
+            self._wait_before_body(spec.loader)
         while True:
             _imp.release_lock()  # Finders are called with it, and the loop's body may import.
             try:
-                sleep(_WAIT_SECONDS)  # Also when there is no loop: it begins a whole turn at the GIL.
+                self._await_no_loop()
             finally:
                 _imp.acquire_lock()
             if sys.getrefcount(sys.modules) <= self._idle_references:
+                return spec
+
+    def _wait_before_body(self, loader: "Any") -> None:
+        """Reading the file hands the GIL over, and the module's body may add aliases to `sys.modules`."""
+
+        def get_code(name: str) -> object:
+            del loader.get_code
+            code = loader.get_code(name)
+            self._await_no_loop()
+            return code
+
+        loader.get_code = get_code
+
+    def _await_no_loop(self) -> None:
+        """An addition to `sys.modules` would break a loop over that in another thread."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            self._sleep(_WAIT_SECONDS)  # Also when there is no loop: it begins a whole turn at the GIL.
+            if sys.getrefcount(sys.modules) <= self._idle_references:
                 return
-            self._waits += 1
-            if self._waits > _MOST_WAITS:
-                raise RefusedError("it keeps looping over sys.modules, and an import would break that loop")
+        raise RefusedError("it keeps looping over sys.modules, and an import would break that loop")
 
 
 def _count_idle_references() -> int:

@@ -112,7 +112,7 @@ class Portable(Blind):
         first, *arguments = [word for word in self._command_line() if word] or [""]
         try:
             executable = self._process.exe()
-        except psutil.AccessDenied:
+        except (psutil.AccessDenied, OSError):
             executable = first if arguments else ""
         if not PurePath(executable).name.lower().startswith("python"):
             return PurePath(executable).name or None
