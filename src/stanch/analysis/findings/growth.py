@@ -226,7 +226,7 @@ def _is_faint(case: Case) -> bool:
     programs_threads = max(1, (curves.threads.level or 0) - 1)
     least_native = min(_THREAD_CACHE_BYTES * programs_threads, LEAST_NATIVE_BYTES)
     is_clear = (curves.native.rises and curves.native.gain >= least_native) or curves.resident.rises
-    return curves.is_between_steps and not is_clear and not (curves.blocks.rises and curves.blocks.gain >= LEAST_BLOCKS)
+    return curves.is_close_look and not is_clear and not (curves.blocks.rises and curves.blocks.gain >= LEAST_BLOCKS)
 
 
 def _may_be_unseen_garbage(case: Case) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from stanch.analysis.findings.case import Case
+from stanch.analysis.heap.comparison import Comparison
 from stanch.analysis.meters.totals import Total
 from stanch.model import meters
 from stanch.model.diagnosis import ALARMS, Finding
@@ -13,6 +14,7 @@ _LEAST_SHARE = 0.5
 _LEAST_STANDARD_ERRORS = 3.5
 _SAMPLES_PER_UNKNOWN = 4
 _REWEIGHINGS = 5
+_FEWEST_SNAPSHOTS, _FEWEST_ENTRIES = 3, 30  # With fewer, a count can match a route's by chance.
 
 _Read = Callable[[dict[str, float]], float | None]
 
@@ -23,8 +25,27 @@ def name(case: Case, findings: list[Finding]) -> list[Finding]:
     if not alarms or not routes:
         return findings
     names = [route.removeprefix(meters.ROUTE_DONE_PREFIX) for route in routes]
-    route = next(filter(None, (_explain(case, names, read) for read in _readings(case, alarms[0]))), None)
+    route = _match_entries(case, names, alarms[0])
+    route = route or next(filter(None, (_explain(case, names, read) for read in _readings(case, alarms[0]))), None)
     return [replace(finding, route=route) if finding is alarms[0] else finding for finding in findings]
+
+
+def _match_entries(case: Case, routes: list[str], finding: Finding) -> str | None:
+    """Return the one route that gives the holder an entry per request. Counts have none of a meter's noise."""
+    holder = next((holder for holder in case.holders if holder.expression == finding.holder), None)
+    if holder is None or len(case.snapshots) < _FEWEST_SNAPSHOTS or holder.items_gained < _FEWEST_ENTRIES:
+        return None
+    entries = Comparison(case.snapshots).series(holder.index, "items")
+    then = [min(case.history.samples, key=lambda s: abs(s.seconds - shot.seconds)).meters for shot in case.snapshots]
+
+    def fits(route: str) -> bool:
+        surplus = [n - at.get(meters.ROUTE_DONE_PREFIX + route, 0) for n, at in zip(entries, then, strict=True)]
+        # A request under way may have made its entry, and so may one that began between the sample and the snapshot.
+        slack = [at.get(meters.ROUTE_ACTIVE_PREFIX + route, 0) + 1 for at in then]
+        return max(extra - most for extra, most in zip(surplus, slack, strict=True)) <= min(surplus)
+
+    fitting = list(filter(fits, routes))
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _readings(case: Case, finding: Finding) -> list[_Read]:

@@ -55,5 +55,6 @@ def _together(alike: list[Finding]) -> Finding:
         level_bytes=total("level_bytes"),
         count_per_second=total("count_per_second"),
         pids=tuple(dict.fromkeys(pid for finding in alike for pid in finding.pids)),
+        route=best.route or next((finding.route for finding in alike if finding.route), None),
         notes=notes,
     )

@@ -73,7 +73,11 @@ class Curves:
 
         self._steps_per_second = self._calm_pace() if self.steps else None
         self.is_between_steps = meters.STEP_SECONDS in samples[-1].meters
-        quieter = _QUIETER_BETWEEN_STEPS if self.is_between_steps else 1
+        # A server's workers each get a part of the requests, and so a part of the growth.
+        self.is_close_look = self.is_between_steps or any(
+            meters.total(s.meters, meters.ROUTE_DONE_PREFIX) for s in samples
+        )
+        quieter = _QUIETER_BETWEEN_STEPS if self.is_close_look else 1
         places = Counter(sample.meters[meters.PLACE] for sample in samples if meters.PLACE in sample.meters)
         self._common_places = [place for place, _ in places.most_common(_MOST_PLACES)]
 

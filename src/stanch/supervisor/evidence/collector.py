@@ -154,7 +154,7 @@ class Evidence:
     ) -> Described | str:
         census, accounts = path.with_suffix(".census"), None
         if copy:
-            smaps = path.with_suffix(".smaps")
+            smaps = self._folder / f"{path.name}.smaps"
             smaps.touch()
             with contextlib.suppress(OSError):  # Now, since the process may have ended when its copy is read.
                 smaps.write_bytes(Path(f"/proc/{pid}/smaps").read_bytes())
