@@ -8,7 +8,7 @@ from typing import Any
 from stanch.ledger import accounts
 from stanch.ledger.blocks import TooLargeError
 from stanch.model.debug import describe_failure
-from stanch.model.ledger import Census
+from stanch.model.ledger import NO_RIGHT, Census
 
 
 def _answer(image_pid: int, live_pid: int, live_smaps: str, census_file: str | None) -> tuple[Any, str | None]:
@@ -19,7 +19,7 @@ def _answer(image_pid: int, live_pid: int, live_smaps: str, census_file: str | N
                 census = Census(*marshal.loads(file.read()))
         weights, rows = accounts.take(image_pid, live_pid, live_smaps, census)
     except PermissionError:
-        return None, "no right to read the process's memory. That takes its own user or root, and CAP_SYS_PTRACE"
+        return None, NO_RIGHT
     except TooLargeError as error:
         return None, str(error)
     except (ProcessLookupError, FileNotFoundError):

@@ -6,6 +6,7 @@ from stanch.model.records import Root
 
 MALLOC, PYMALLOC = "glibc's malloc", "Python's allocator"
 CODE, MAPPED_FILES = "libraries' code", "mapped files"
+NO_RIGHT = "no right to read the process's memory"
 
 
 class Census(NamedTuple):

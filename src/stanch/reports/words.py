@@ -103,7 +103,7 @@ def headline(diagnosis: Diagnosis) -> str:
 
 
 def _pace(bytes_per_second: float, diagnosis: Diagnosis) -> str:
-    if diagnosis.steps:
+    if diagnosis.steps and diagnosis.processes == 1:  # Otherwise the rate is of one, and the steps are of all.
         return f"{size(bytes_per_second * diagnosis.seconds / diagnosis.steps)} per step"
     return f"{size(bytes_per_second)}/s"
 

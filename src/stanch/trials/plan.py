@@ -168,7 +168,7 @@ def _look_for_plateau(lab: Lab, baseline: Trial) -> Diagnosis:
     has_no_owner = finding.holder in (None, NATIVE_CODE)
     # No cache of inputs grows with a repeated one, and no cache of any kind loses track of its entries.
     looks_lost = has_no_owner and diagnosis.trigger in ("every-step", "some-inputs", "errors")
-    is_opaque = (finding.layer == "native" or has_no_owner) and not looks_lost
+    is_opaque = (finding.layer == "native" or has_no_owner) and not looks_lost and not finding.kept_at
     seconds = lab.caps.trial_seconds if is_opaque else min(_PYTHON_CACHE_SECONDS, lab.caps.trial_seconds)
     lab.run(
         Trial("long"),

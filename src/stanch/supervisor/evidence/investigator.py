@@ -39,7 +39,7 @@ class Depth:
 
 class Investigator:
     def __init__(self, subject: Subject, evidence: Evidence, depth: Depth) -> None:
-        self._subject = subject
+        self._subject, self._evidence = subject, evidence
         self._suspicion = Suspicion(depth.sensitivity)
         self.snapshots = Snapshots(subject, evidence, depth.snapshots, self._disturb)
         self.windows = Windows(subject, evidence, depth.windows, self._disturb)
@@ -96,7 +96,8 @@ class Investigator:
             late = {meters.DESCRIPTORS} if self.snapshots.count <= _SNAPSHOTS_BEFORE_WINDOW else set()
             self.sites.ask_origins(sample.seconds, self._grown - late)
         wants_tooth = self._tooth_snapshots < _MOST_TOOTH_SNAPSHOTS and self._suspicion.is_on_tooth()
-        is_asked, self._is_asked = self._is_asked, False
+        is_asked = self._is_asked and self._evidence.has_turn_for_copy()
+        self._is_asked &= not is_asked
         if is_asked or ((growing or wants_tooth or is_settling) and self.snapshots.is_due(sample)):
             self._tooth_snapshots += wants_tooth and not growing
             self._is_settled = is_settling

@@ -7,10 +7,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from stanch.model.ledger import Row
+from stanch.model.ledger import NO_RIGHT, Row
 from stanch.model.records import HeapNode
 from stanch.supervisor.evidence import subprocesses
 from stanch.supervisor.link import RefusedError
+from stanch.supervisor.system import rights
 
 _NICENESS = 5  # As the copy that waits for it.
 _IDLE_SECONDS = 20.0  # Starting it again costs half a second of CPU time, and keeping it 60 MB.
@@ -44,7 +45,8 @@ class Ledgers:
                 self._stop()
                 raise RefusedError("the reader of its memory ended") from None
         if reason:
-            raise RefusedError(reason)
+            remedy = f". {rights.to_trace(live_pid)}".rstrip(".") if reason == NO_RIGHT else ""
+            raise RefusedError(reason + remedy)
         return ledger[0], tuple(_root(Row(*row)) for row in ledger[1])
 
     def close(self) -> None:

@@ -109,7 +109,7 @@ class Snapshots:
         self._failures += 1
         self.lack_keeping_line = True
         self.gap_seconds /= _GAP_GROWTH
-        if self._failures >= 2:
+        if self._failures >= 2 or not self._newest:
             self._subject.note_unseen(f"Some heap snapshots: {snapshot}.")
 
     def _record(self, snapshot: Snapshot, files: dict[str, str]) -> None:
