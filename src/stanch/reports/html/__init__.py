@@ -2,32 +2,35 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import jinja2
 
 import stanch
-from stanch.model.charts import ProcessCharts
+from stanch.model.charts import Charts
 from stanch.model.diagnosis import ALARMS, Diagnosis
 from stanch.model.records import Trial
-from stanch.reports import words
+from stanch.reports import processes, words
+from stanch.reports.html import captions, data
 from stanch.reports.html.source import source_line
 
 _FOLDER = Path(__file__).parent
 
 
-def page(diagnosis: Diagnosis, processes: Sequence[ProcessCharts], trials: Sequence[Trial]) -> str:
-    charts = [
-        [vars(chart) | {"lines": list(map(vars, chart.lines))} for chart in process.charts] for process in processes
+def page(diagnosis: Diagnosis, charts: Charts, trials: Sequence[Trial]) -> str:
+    fixes = [
+        data.of_chart(replace(chart, title=f"Gain in {captions.BASES[basis]}, with each fix and with none"), "")
+        for basis, chart in charts.fixes.items()
     ]
-    return (
-        _environment().get_template("page.html").render(d=diagnosis, processes=processes, trials=trials, charts=charts)
-    )
+    sections = [(p, data.of_process(p, rank, diagnosis)) for rank, p in enumerate(charts.processes, 1)]
+    template = _environment().get_template("page.html")
+    return template.render(d=diagnosis, is_page=True, sections=sections, fixes=fixes, trials=trials)
 
 
 def fragment(diagnosis: Diagnosis) -> str:
-    return _environment().get_template("answer.html").render(d=diagnosis)
+    return _environment().get_template("answer.html").render(d=diagnosis, is_page=False)
 
 
 @cache
@@ -42,10 +45,13 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {
         "words": words,
+        "captions": captions,
+        "processes": processes,
         "alarms": ALARMS,
         "version": stanch.__version__,
         "source_line": source_line,
         "holder_steps": re.compile(r"(?= → |\[|\.(?=\w))").split,
+        "prose_and_code": re.compile(r"`([^`]+)`").split,
         "asset": lambda name: (_FOLDER / name).read_text(encoding="utf-8"),
     }
     return environment
