@@ -27,20 +27,63 @@ def test_drm_counts_each_client_once(tmp_path):
     assert Drm(tmp_path).read(6) == {}
 
 
+def read_nvml(monkeypatch, *gpus):
+    """Each GPU is a dict of its answers. An answer that is missing is refused, and an `NVMLError` is raised."""
+
+    def answer(found):
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def query(key, refusal=pynvml.NVML_ERROR_NO_PERMISSION):
+        return lambda device: answer(device.get(key, pynvml.NVMLError(refusal)))
+
+    functions = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: len(gpus),
+        "nvmlDeviceGetHandleByIndex": lambda index: answer(gpus[index]),
+        "nvmlDeviceGetMaxMigDeviceCount": lambda gpu: len(gpu.get("instances", ())),
+        "nvmlDeviceGetMigDeviceHandleByIndex": lambda gpu, slot: answer(gpu["instances"][slot]),
+        "nvmlDeviceGetComputeRunningProcesses": query("compute"),
+        "nvmlDeviceGetMPSComputeRunningProcesses": query("mps", pynvml.NVML_ERROR_NOT_SUPPORTED),
+        "nvmlDeviceGetMemoryInfo": query("memory"),
+    }
+    for name, function in functions.items():
+        monkeypatch.setattr(pynvml, name, function)
+    return Nvml().read(5)
+
+
+def gpu(used, pid=5, kind="compute"):
+    return {"compute": [], kind: [SimpleNamespace(pid=pid, usedGpuMemory=used)], "memory": pynvml.c_nvmlMemory_t(free=7)}
+
+
+def figures(name, used):
+    return {f"device_process_bytes:{name}": used, f"device_free_bytes:{name}": 7}
+
+
 @pytest.mark.parametrize(
     ("pid", "used", "known"), [(5, 1000, True), (5, None, False), (5, 0, False), (99999, 1000, False)]
 )
 def test_nvml_without_a_figure_for_this_process_is_unknown(monkeypatch, pid, used, known):
-    answers = {
-        "nvmlInit": None,
-        "nvmlDeviceGetCount": 1,
-        "nvmlDeviceGetHandleByIndex": object(),
-        "nvmlDeviceGetComputeRunningProcesses": [SimpleNamespace(pid=pid, usedGpuMemory=used)],
-        "nvmlDeviceGetMemoryInfo": pynvml.c_nvmlMemory_t(free=7),
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
-    assert Nvml().read(5) == ({"device_process_bytes:nvidia:0": 1000, "device_free_bytes:nvidia:0": 7} if known else {})
+    assert read_nvml(monkeypatch, gpu(used, pid)) == (figures("nvidia:0", 1000) if known else {})
+
+
+def test_nvml_keeps_the_devices_that_answer(monkeypatch):
+    forbidden = pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+    lost = gpu(1) | {"compute": pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)}
+    found = read_nvml(monkeypatch, forbidden, lost, gpu(1000), gpu(2000) | {"memory": forbidden})
+    assert found == figures("nvidia:2", 1000) | {"device_process_bytes:nvidia:3": 2000}
+
+
+@pytest.mark.parametrize("whole", [{}, gpu(1000)], ids=["unprivileged", "privileged"])
+def test_nvml_under_mig_reads_the_instances_and_not_their_sum(monkeypatch, whole):
+    instances = [gpu(3000, pid=6), pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND), gpu(1000)]
+    assert read_nvml(monkeypatch, whole | {"instances": instances}) == figures("nvidia:0 mig:2", 1000)
+
+
+def test_nvml_finds_a_client_of_the_multi_process_service_once(monkeypatch):
+    client = gpu(1000, kind="mps")
+    assert read_nvml(monkeypatch, client, client | gpu(1000)) == figures("nvidia:0", 1000) | figures("nvidia:1", 1000)
 
 
 def test_a_failing_driver_is_unknown(monkeypatch):

@@ -1,9 +1,14 @@
 """Real torch, JAX and pyarrow on the CPU."""
 
+import json
+import sys
+
 import pytest
 from test_holders import diagnose
 
 import stanch
+from stanch.probe.adapters import torch as torch_adapter
+from stanch.probe.adapters import torch_saved
 
 torch = pytest.importorskip("torch")
 
@@ -30,6 +35,36 @@ def test_a_sum_of_losses_keeps_its_graph_and_detach_cures_it(lab):
     remedies = {remedy["summary"]: remedy for remedy in result.diagnosis["remedies"]}
     assert remedies['state["total"] = state["total"].detach() after each step']["cured"]
     assert remedies["with torch.no_grad(): …"]["problem"] == "the step raises"
+
+
+def test_a_graph_weighs_what_it_has_saved_and_no_hook_runs(lab):
+    found = json.loads(lab.finish(lab.start([sys.executable, "kept_graphs.py"])).stdout)
+    expected = {"kept": 2.25e6, "custom": 1e6, "changed in place": 3e6, "freed": 0, "packed": 0}
+    assert found["device"] == pytest.approx(expected, abs=10)
+    assert found["host"] == pytest.approx(expected | {"checkpointed": 0}, abs=10_000)
+    assert found["hooks_run"] == []
+
+
+def test_saved_tensors_are_read_by_layout_as_by_attribute():
+    """This is how they are read up to torch 2.9. `python -m benchmarks.torch_releases` runs those releases."""
+    x = torch.ones(5, requires_grad=True).exp()
+    freed = torch.ones(5, requires_grad=True).sin()
+    freed.sum().backward()
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor, lambda _: pytest.fail("unpacked")):
+        packed = x.sin()
+    kept, read = x.sin(), torch_saved.SavedTensors(torch)._by_layout
+    assert [read(y.grad_fn._raw_saved_self) for y in (freed, packed)] == [None, None]
+    assert read(kept.grad_fn._raw_saved_self) is x
+
+
+def test_a_device_is_known_to_have_started_once_a_tensor_has_memory_there(monkeypatch):
+    monkeypatch.setattr(torch_adapter, "_WITHOUT_MEMORY", ())
+    monkeypatch.setattr(torch_adapter, "devices_met", set())
+    (inspector,) = torch_adapter.inspectors(torch, [])
+    inspector.size(torch.empty(0, device="meta"))
+    assert torch_adapter.devices_met == set()
+    inspector.size(torch.empty(8, device="meta"))
+    assert torch_adapter.devices_met == {"meta"}
 
 
 def test_jax_arrays(lab):

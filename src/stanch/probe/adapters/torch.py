@@ -6,6 +6,7 @@ Only metadata is read: never a tensor's data, and nothing that would reach a dev
 from __future__ import annotations
 
 from stanch.probe.adapters.inspector import Inspector
+from stanch.probe.adapters.torch_saved import SavedTensors
 from stanch.probe.heap import weight
 
 TYPE_CHECKING = False
@@ -19,12 +20,16 @@ _TENSOR_BYTES = 300
 _NODE_BYTES = 500
 _WITHOUT_MEMORY: tuple[str, ...] = ("meta",)
 
+devices_met: set[str] = set()
+"""The types of device on which a walk in this process has met a tensor's memory. Their allocators have started."""
+
 
 class _Sizer:
     def __init__(self, torch: Any, kept: list[object]) -> None:
         self._core = torch._C
         self._keep = kept.append
         self.base = getattr(self._core, "TensorBase", None) or self._core._TensorBase
+        self._unwrap = SavedTensors(torch).read
         self._storages: set[int] = set()
         self._nodes: set[int] = set()
         self._saved_names: dict[type, list[str]] = {}
@@ -56,6 +61,8 @@ class _Sizer:
         if storage._cdata in self._storages or device in _WITHOUT_MEMORY:
             return 0
         self._storages.add(storage._cdata)
+        if storage.nbytes():
+            devices_met.add(device)
         return int(storage.nbytes()) if device == "cpu" else weight.on_device(storage.nbytes())
 
     def hidden(self, tensor: Any) -> Hidden:
@@ -97,7 +104,7 @@ class _Sizer:
         return found
 
     def _saved_bytes(self, saved: Any) -> int:
-        tensor = getattr(saved, "data", None)
+        tensor = self._unwrap(saved)
         if not issubclass(type(tensor), self.base):
             return 0
         self._keep(tensor)

@@ -5,6 +5,7 @@ import threading
 import time
 from typing import Protocol
 
+from stanch.model.debug import describe_failure
 from stanch.supervisor.system.drivers.drm import Drm
 from stanch.supervisor.system.drivers.nvml import Nvml
 from stanch.supervisor.system.drivers.windows import Counters
@@ -36,7 +37,8 @@ class Drivers:
             try:
                 values |= driver.read(pid)
                 self._failures[driver] = 0
-            except Exception:  # Whatever is wrong with a driver, its figures are unknown.
+            except Exception as error:  # Whatever is wrong with a driver, its figures are unknown.
+                describe_failure(error, "a device's driver")
                 self._failures[driver] += 1
         self._failures = {driver: count for driver, count in self._failures.items() if count < _MOST_FAILURES}
         self._due = {other: due for other, due in self._due.items() if due > start}
