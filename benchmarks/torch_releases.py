@@ -22,7 +22,7 @@ def measure(python, folder):
     answer, recording = folder / "diagnosis.json", folder / "recording.db"
     run([*STANCH, "run", "--json", answer, "--output", recording, python, PROGRAMS / "kept_losses.py"])
     found = diagnosis(answer)
-    show("stanch run", f"{found['verdict']}, held by {found['findings'][0]['holder']}")
+    show("stanch run", f"{found['verdict']}: " + ", ".join(str(finding["holder"]) for finding in found["findings"]))
     losses = next(node for node in read(recording).histories[0].snapshots[-1].nodes if node.label == ".losses")
     show("bytes for each kept loss", f"{losses.total_bytes / losses.items:,.0f}")
 

@@ -82,7 +82,8 @@ def profiles(recording):
 def test_speedscope_gets_each_byte_once():
     found = profiles(made_up_pages.leak())
     assert sum(found["holders by size"].values()) == pytest.approx(175.2e6)
-    assert found["holders by growth"] == {("your code", "serve", ".cache", "[*]"): pytest.approx(65.6e6)}
+    grown = found["holders by growth"]
+    assert grown["your code", "serve", ".cache", "[*]"] == pytest.approx(65.6e6) == sum(grown.values())
     assert found["allocated and kept, at 8 s"] == {
         ("handle (serve.py:30)",): 1e5,
         ("handle (serve.py:30)", "raw_decode (json/decoder.py:353)"): 9e5,

@@ -13,7 +13,6 @@ def step():
     losses.append(model(torch.ones(260, 128)).sum())
 
 
-end = time.monotonic() + 12
-while time.monotonic() < end:
+for _ in range(1000):
     step()
     time.sleep(0.01)
