@@ -15,7 +15,9 @@ FRAMES = (Frame("json/decoder.py", 353, "raw_decode", "library"), Frame("serve.p
 
 def node(parent, label, size, root="", type_name="dict", members=1, **fields):
     address = sum(label.encode()) * 1000 + parent
-    return HeapNode(parent, label, type_name, root, members, address, int(size), members, members, None, 0, 0, "")._replace(**fields)
+    return HeapNode(
+        parent, label, type_name, root, members, address, int(size), members, members, None, 0, 0, ""
+    )._replace(**fields)
 
 
 def ledger(seconds, cache_bytes, garbage_bytes=0, free_bytes=5e6, device_bytes=0):
@@ -47,7 +49,10 @@ def run(cache=lambda t: 0, garbage=lambda t: 0, free=lambda t: 5e6, device=None,
     times = [seconds * share for share in (0.12, 0.3, 0.56, 0.94)]
     snapshots = tuple(ledger(t, cache(t), garbage(t), free(t), device(t) if device else 0) for t in times)
     stacks = (Stack(FRAMES, 9e5, 90), Stack(FRAMES[1:], 1e5, 10))
-    return changed(made_up.recording(tuple(samples), snapshots), stacks=(Stacks("allocated", 0.4 * seconds, 0.02 * seconds, stacks),))
+    return changed(
+        made_up.recording(tuple(samples), snapshots),
+        stacks=(Stacks("allocated", 0.4 * seconds, 0.02 * seconds, stacks),),
+    )
 
 
 def changed(recording, **fields):
@@ -61,7 +66,13 @@ def leak(seconds=20.0, count=200):
 def backlog():
     recording = leak()
     served = [
-        replace(s, nodes=tuple(n._replace(type_name="collections.deque", oldest=1 + rank) if n.label == ".cache" else n for n in s.nodes))
+        replace(
+            s,
+            nodes=tuple(
+                n._replace(type_name="collections.deque", oldest=1 + rank) if n.label == ".cache" else n
+                for n in s.nodes
+            ),
+        )
         for rank, s in enumerate(recording.histories[0].snapshots)
     ]
     return changed(recording, snapshots=tuple(served))
@@ -77,7 +88,9 @@ def with_workers(count):
     """The main process is steady, and the last worker leaks."""
     recording, (steady,), (leaking,) = run(), run().histories, leak().histories
     workers = [
-        replace(leaking if pid == count + 1 else steady, process=Process(pid, "serve.py", False, forked=True, probed=True))
+        replace(
+            leaking if pid == count + 1 else steady, process=Process(pid, "serve.py", False, forked=True, probed=True)
+        )
         for pid in range(2, count + 2)
     ]
     return replace(recording, histories=(steady, *workers))

@@ -54,7 +54,11 @@ def read_nvml(monkeypatch, *gpus):
 
 
 def gpu(used, pid=5, kind="compute"):
-    return {"compute": [], kind: [SimpleNamespace(pid=pid, usedGpuMemory=used)], "memory": pynvml.c_nvmlMemory_t(free=7)}
+    return {
+        "compute": [],
+        kind: [SimpleNamespace(pid=pid, usedGpuMemory=used)],
+        "memory": pynvml.c_nvmlMemory_t(free=7),
+    }
 
 
 def figures(name, used):

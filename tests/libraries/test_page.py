@@ -127,7 +127,9 @@ def test_a_chart_by_mouse_and_keyboard(show):
     whole, plot = view(page), page.locator(".plot").first
     plot.press("Home")
     plot.press("ArrowRight")
-    assert page.locator(".spoken").first.text_content().startswith(("0.51 s, resident 102 MB", "0.52 s, resident 102 MB"))
+    assert (
+        page.locator(".spoken").first.text_content().startswith(("0.51 s, resident 102 MB", "0.52 s, resident 102 MB"))
+    )
     plot.press("+")
     assert view(page)[1] - view(page)[0] == pytest.approx((whole[1] - whole[0]) / 2)
     plot.press("0")
@@ -189,11 +191,19 @@ def test_the_holders_and_the_stacks_zoom(show):
     assert model["width"] / whole["width"] == pytest.approx(60 / 175.2, rel=0.02)
     holders.locator(".icicle button", has_text=".cache").click()
     row = holders.locator(".parts tr").first
-    assert row.locator("code, .figure").all_inner_texts() == ["serve.cache", made_up_pages.KEPT_AT, "75.2 MB", "+65.6 MB"]
+    assert row.locator("code, .figure").all_inner_texts() == [
+        "serve.cache",
+        made_up_pages.KEPT_AT,
+        "75.2 MB",
+        "+65.6 MB",
+    ]
     holders.locator(".trail button", has_text="serve").press("Enter")
     assert holders.locator(".parts button").all_inner_texts() == [".cache", ".model"]
     page.click(".stacks .icicle button:has-text('raw_decode')")
-    assert page.locator(".stacks .trail button").all_inner_texts()[1:] == ["handle (serve.py:30)", "raw_decode (json/decoder.py:353)"]
+    assert page.locator(".stacks .trail button").all_inner_texts()[1:] == [
+        "handle (serve.py:30)",
+        "raw_decode (json/decoder.py:353)",
+    ]
     assert page.inner_text(".stacks .figure") == "900 kB"
 
 

@@ -23,7 +23,8 @@ def of_chart(chart: Chart, process: ProcessCharts, diagnosis: Diagnosis) -> str:
             sentences.append("Here they are estimates of Python's objects, and do not add up to the resident memory.")
     if chart.fit:
         unit = " per step" if chart.is_by_step else "/s"
-        sentences.append(f"The fit is of all {BASES[chart.fit.basis]}: {words.size(chart.fit.slope)}{unit}.")
+        fitted = "all resident memory" if chart.fit.basis == "resident" else "what is in use of malloc and the pools"
+        sentences.append(f"The fit is of {fitted}: {words.size(chart.fit.slope)}{unit}.")
         first = next((finding for finding in diagnosis.findings[:1] if process.pid in finding.pids), None)
         stated = first and (first.bytes_per_step if chart.is_by_step else first.bytes_per_second)
         if first and stated and _differ(stated, chart.fit.slope):
@@ -34,7 +35,7 @@ def of_chart(chart: Chart, process: ProcessCharts, diagnosis: Diagnosis) -> str:
                 if stated < chart.fit.slope
                 else "counts memory in use, which can fill free heap or stay untouched without becoming resident"
                 if chart.fit.basis == "resident"
-                else "also counts memory that is not malloc's"
+                else "is the first finding's, whose memory need not all be malloc's"
             )
             sentences.append(f"The headline's {words.size(stated)}{unit} {why}.")
     return " ".join(sentences)
