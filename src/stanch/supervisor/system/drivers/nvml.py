@@ -39,7 +39,7 @@ class Nvml:
         """Under MIG only a privileged user may ask the whole GPU, and a process can fill only its own instance."""
         import pynvml
 
-        found = {}
+        found: dict[str, Any] = {}
         for index in range(pynvml.nvmlDeviceGetCount()):
             if (device := self._ask("nvmlDeviceGetHandleByIndex", index)) is None:
                 continue
