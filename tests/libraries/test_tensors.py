@@ -164,3 +164,23 @@ def test_a_device_budget(lab):
     """
     result = lab.alone(source)
     assert result.stdout == "replaced\n", result.stderr
+
+
+def test_the_tensors_that_a_kept_loss_has_saved_are_its_own_and_not_native_codes(lab):
+    setup = "import torch\ntorch.set_num_threads(1)\nmodel = torch.nn.Linear(64, 64)"
+    result = diagnose(lab, setup, "state['items'].append(model(torch.ones(80, 64)).tanh().sum())")
+    assert [finding["holder"] for finding in result.diagnosis["findings"]][:1] == ['main() → state["items"][*]']
+
+
+def test_mps_is_metered_once_a_tensor_has_been_met_there(monkeypatch):
+    from stanch.probe.adapters import torch_devices
+
+    monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: 5)
+    monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: 9)
+    monkeypatch.delattr(torch._C, "_accelerator_isAllocatorInitialized")
+    assert torch_devices.device_meters(torch) == {}
+    monkeypatch.setattr(torch_devices, "devices_met", {"mps"})
+    assert torch_devices.device_meters(torch) == {
+        "device_live_bytes:torch mps:0": 5,
+        "device_reserved_bytes:torch mps:0": 9,
+    }

@@ -112,6 +112,10 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("before", type=Path, metavar="BEFORE")
     compare.add_argument("after", type=Path, metavar="AFTER")
 
+    for subparser in (run, check, attach, report):
+        subparser.add_argument(
+            "--speedscope", type=Path, metavar="FILE", help="also write the holders and stacks for speedscope"
+        )
     for subparser in (run, attach, report):
         subparser.add_argument(
             "--fail-on",

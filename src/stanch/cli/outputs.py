@@ -16,7 +16,7 @@ from stanch.model.errors import StanchError
 from stanch.model.records import Recording, Run
 from stanch.recording.writer import Writer
 
-FORMATS = ("json", "html", "markdown")
+FORMATS = ("json", "html", "markdown", "speedscope")
 _SQLITE_HEADER = b"SQLite format 3\0"
 
 
@@ -65,12 +65,13 @@ class Outputs:
 def _render(name: str, diagnosis: Diagnosis, recording: Recording) -> str:
     from stanch.reports import json_report, markdown
 
-    if name != "html":
+    if name in ("json", "markdown"):
         return (json_report if name == "json" else markdown).render(diagnosis)  # type: ignore[no-any-return]
     from stanch.analysis.charts import charts_of
-    from stanch.reports import html
+    from stanch.reports import html, speedscope
 
-    return html.page(diagnosis, charts_of(recording, diagnosis), recording.run.trials)
+    render = html.page if name == "html" else speedscope.render
+    return render(diagnosis, charts_of(recording, diagnosis), recording.run.trials)
 
 
 def _check_writable(path: Path) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 
 from stanch.model.debug import describe_failure
-from stanch.probe.adapters import cupy, jax, numpy, pyarrow, resource_tracker, torch, torch_devices
+from stanch.probe.adapters import cupy, jax, numpy, pyarrow, resource_tracker, tensorflow, torch, torch_devices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ _ADAPTERS = (
     ("multiprocessing.resource_tracker", resource_tracker),
     ("numpy", numpy),
     ("pyarrow.lib", pyarrow),
+    ("tensorflow", tensorflow),
     ("torch", torch),
     ("torch", torch_devices),
 )

@@ -7,6 +7,7 @@ from _thread import allocate_lock
 
 from stanch.model import meters
 from stanch.probe import UnavailableError, tools
+from stanch.probe.adapters.torch import devices_met
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,9 @@ def _allocators(torch: Any) -> list[tuple[str, int, int]]:
                 for i, stats in enumerate(found)
                 if "allocated_bytes" in stats
             ]
+    # Before 2.13 only a tensor proves that MPS has started. Asking sooner would fix its limits before the program can.
+    if "mps" in devices_met:
+        return _mps(torch)
     # Older releases cannot say whether an allocator has started, and in 2.6 `current_accelerator` starts CUDA.
     if not hasattr(torch._C, "_accelerator_isAllocatorInitialized"):
         return []
@@ -60,11 +64,15 @@ def _allocators(torch: Any) -> list[tuple[str, int, int]]:
     if not device or device.type in ("cuda", "xpu") or not torch._C._accelerator_isAllocatorInitialized():
         return []
     if device.type == "mps":
-        return [("torch mps:0", torch.mps.current_allocated_memory(), torch.mps.driver_allocated_memory())]
+        return _mps(torch)
     indexes = range(accelerator.device_count())
     return [
         (f"torch {device.type}:{i}", accelerator.memory_allocated(i), accelerator.memory_reserved(i)) for i in indexes
     ]
+
+
+def _mps(torch: Any) -> list[tuple[str, int, int]]:
+    return [("torch mps:0", torch.mps.current_allocated_memory(), torch.mps.driver_allocated_memory())]
 
 
 def _observe_failures(torch: Any) -> None:

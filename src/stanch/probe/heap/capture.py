@@ -45,6 +45,8 @@ def capture(
     holders.append(forest)
     forest.seen.update((id(kept), id(tracked)))
     walk_from_roots(forest, tracked)
+    # What an adapter has found behind another object, as a tensor in a loss's graph, is that object's and no orphan.
+    forest.seen.update([id(thing) for thing in kept if forest.kinds.of(thing).inspector])
     walk_orphans(forest, tracked)
     weights = weigh and weigh(census.of(forest))
     classes = census.reweigh(forest, weights) if weights else {}
