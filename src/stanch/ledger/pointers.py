@@ -15,6 +15,7 @@ _LARGE_BYTES = 256 << 10
 _PAGES_TRIED = 8  # If so many pages spread over a large block hold no address, it is data, and is not read.
 _LARGEST_RECORD_BYTES = 1024  # A larger block is taken for an array, in which one place is like another.
 _LEAST_REGULAR = 16  # Distinct targets. What piles up has far more, and chance gives far fewer.
+_PATTERN_BITS = 20  # A large process has some thousand regular patterns, so a rare one seldom shares their hash.
 _FILTER_BITS = 22  # A table of 4 million stretches of memory, of 256 bytes each, that addresses are folded into.
 _FILTER_SHIFT = 8
 _FILTER_SLICE = 16  # Stretches, from which a block is marked faster by itself.
@@ -98,7 +99,7 @@ class _Reader:
         self._parts = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, bool), np.empty(0, np.int32))]
         self._blocks = blocks
         self._may_hit = _filter(self._starts, self._ends)
-        self._pattern_bits = (4 * len(blocks.starts)).bit_length()  # So that few patterns share a hash.
+        self._pattern_bits = min((4 * len(blocks.starts)).bit_length(), _PATTERN_BITS)
 
     def read(self, base: int, words: Ints, sources: Ints, starts: Ints, ends: Ints) -> None:
         if not len(self._targets):

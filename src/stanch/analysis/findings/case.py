@@ -1,7 +1,7 @@
 """All that is known of one process, for the passes that make findings of it."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from stanch.analysis.findings import sites, table
@@ -149,9 +149,11 @@ class Case:
         traces = self.history.stacks
         # One that ran into the winding down shows that instead.
         in_time = [trace for trace in traces if trace.seconds + trace.duration_seconds <= self.curves.end_seconds]
-        return sites.find(
-            in_time if kind == "allocated" else traces, kind, self._start_seconds, prefer_last
-        ) or sites.find(traces, kind, self._start_seconds, prefer_last)
+        find = partial(sites.find, kind=kind, since_seconds=self._start_seconds, prefer_last=prefer_last)
+        if kind != "allocated":
+            return find(traces)
+        speed = self.live_rate.value if self.live_rate else 0.0
+        return find(in_time, bytes_per_second=speed) or find(traces, bytes_per_second=speed)
 
     def best_site(self, prefer_last: bool = True) -> Site | None:
         return next(iter(self.sites("allocated", prefer_last) or self.sites("running")), None)

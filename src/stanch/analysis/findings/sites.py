@@ -14,6 +14,7 @@ from stanch.model.records import Frame, Stack, Stacks
 
 MOST_FRAMES = 6
 _FACT_SHARE = 0.3
+_FEWEST_REPEATS = 4  # More than a step has under way at once, as a rule.
 _TYPE_DEPTH = 8
 _PLUMBING = re.compile(r"wrap|decorat|_impl$|(^|\.)inner$")
 _UNKNOWN = "<unknown>"
@@ -31,7 +32,9 @@ class Site:
     type_name: str | None
 
 
-def find(traces: Sequence[Stacks], kind: str, since_seconds: float, prefer_last: bool = True) -> list[Site]:
+def find(
+    traces: Sequence[Stacks], kind: str, since_seconds: float, prefer_last: bool = True, bytes_per_second: float = 0.0
+) -> list[Site]:
     """Return the sites in the best trace of a kind, largest first."""
     candidates = [trace for trace in traces if trace.kind == kind and trace.stacks]
     recent = [trace for trace in candidates if trace.seconds >= since_seconds]
@@ -40,13 +43,20 @@ def find(traces: Sequence[Stacks], kind: str, since_seconds: float, prefer_last:
         return []
     trace = candidates[-1] if prefer_last else max(candidates, key=lambda trace: _amount(trace.stacks))
     groups: dict[Frame | None, list[Stack]] = defaultdict(list)
-    for stack in trace.stacks:
+    for stack in _repeated(trace, bytes_per_second):
         groups[_innermost(stack, "user") or _innermost(stack, "library")].append(stack)
     ranked = sorted(groups.values(), key=lambda stacks: -_amount(stacks))
     if kind == "running":  # A line that only sleeps is seen often, and says nothing.
         ranked.sort(key=lambda stacks: not any(_innermost(stack, "library") for stack in stacks))
     total = _amount(trace.stacks) or 1.0
     return [_site(stacks, _EVIDENCE.get(kind, "started"), _amount(stacks) / total) for stacks in ranked]
+
+
+def _repeated(trace: Stacks, bytes_per_second: float) -> Sequence[Stack]:
+    """A few large blocks that were in use as the window closed can outweigh the many small ones of a slow leak."""
+    repeated = [stack for stack in trace.stacks if stack.count >= _FEWEST_REPEATS]
+    is_enough = _amount(repeated) >= _FACT_SHARE * bytes_per_second * trace.duration_seconds > 0
+    return repeated if is_enough else trace.stacks
 
 
 def _site(stacks: list[Stack], evidence: SiteEvidence, share: float) -> Site:
