@@ -10,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.common import STANCH, run, show
-from stanch.analysis.changes import Side, compare
+from stanch.analysis.changes import compare
+from stanch.analysis.sides import Side
 from stanch.recording.reader import read
 
 PROGRAM = """

@@ -7,7 +7,8 @@ import made_up
 import pytest
 from conftest import STANCH
 
-from stanch.analysis.changes import Side, compare
+from stanch.analysis.changes import compare
+from stanch.analysis.sides import Side
 from stanch.model.diagnosis import Account, Diagnosis, Finding
 from stanch.model.errors import StanchError
 from stanch.recording.writer import Writer
@@ -77,6 +78,15 @@ def test_accounts_are_listed_by_how_much_they_moved():
         ("app.log[*]", "80 MB → not listed"),
         ("app.seen", "not listed → 2.0 MB"),
     ]
+
+
+def test_two_runs_show_a_leak_that_is_too_slow_for_one():
+    flat = Side.of(made_up.recording(made_up.samples(10.0)))
+    rising = made_up.samples(10.0, malloc_used_bytes=lambda t: 5e7 + 3e4 * t)
+    slow = Side.of(made_up.recording(rising, made_up.snapshots([3, 6, 9], 30, 1000)))
+    (change,) = compare(flat, slow).leaks
+    assert (change.direction, change.holder, change.after.rate) == ("new", "serve.cache[*]", pytest.approx(3e4, 0.1))
+    assert compare(slow, slow).outcome == "same"
 
 
 def test_trials_are_not_compared_by_the_clock():

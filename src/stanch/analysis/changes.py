@@ -1,14 +1,15 @@
 """Compare two runs, holder by holder. A leak is called new or fixed only where the other run would have shown it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import get_args
 
 from stanch.analysis.heap.accounts import REST
 from stanch.analysis.heap.expressions import NATIVE_CODE
-from stanch.analysis.trials.experiments import diagnose
+from stanch.analysis.sides import NOISES, Side
 from stanch.model import meters
 from stanch.model.changes import (
     REGRESSIONS,
@@ -22,59 +23,19 @@ from stanch.model.changes import (
     Summary,
     is_counted,
 )
-from stanch.model.diagnosis import ALARMS, Diagnosis, Finding, Layer
+from stanch.model.diagnosis import Diagnosis, Finding, Layer
 from stanch.model.errors import StanchError
-from stanch.model.records import Recording
 
 _CLEARLY = 1.5  # An interval covers the noise within a run. Two runs also differ in their inputs and their timing.
 _BUSY_SHARE = 0.2  # Of a core. A program that uses less may be paced by its own code, and not by the machine.
+_SLACK = (
+    2  # A meter's gain leaves out the stretches that stanch's own work disturbed, which can be half of a short run.
+)
+_LEAST_READING_BYTES = 32_000  # malloc's figure can be out by the free chunks that it keeps for a thread.
 _VISIBLE_BYTES = 2e6  # Where a diagnosis gives no bound: so much shows even in resident memory alone.
 _VISIBLE_COUNT = 16  # Threads or descriptors: a pool's worth.
 _MOST_ACCOUNTS = 8
 _LEAST_RESIZE_BYTES = 1e6  # Smaller accounts differ with what each run happened to import or cache.
-_METERS: dict[Layer, str] = {"threads": meters.THREADS, "descriptors": meters.DESCRIPTORS, "device": "device_"}
-
-
-@dataclass(frozen=True)
-class Side:
-    diagnosis: Diagnosis
-    layers: frozenset[Layer] = frozenset(get_args(Layer))
-    """Those that were metered."""
-    cpu_share: float | None = None
-    peak_bytes: float | None = None
-    is_paced: bool = False
-    """It is of trials, whose rates per second mean nothing."""
-
-    @classmethod
-    def of(cls, recording: Recording) -> "Side":
-        diagnosis = diagnose(recording)
-        histories = [history for history in recording.histories if not history.process.trial]
-        samples = [sample.meters for history in histories for sample in history.samples]
-        names = {name for values in samples for name in values}
-        layers = [
-            layer
-            for layer in get_args(Layer)
-            if any(name.startswith(_METERS.get(layer, meters.RESIDENT_BYTES)) for name in names)
-        ]
-        clocks = [
-            [s.meters[meters.CPU_SECONDS] for s in h.samples if meters.CPU_SECONDS in s.meters] for h in histories
-        ]
-        cpu_seconds = sum(clock[-1] - clock[0] for clock in clocks if clock)
-        peak = max((values.get(meters.RESIDENT_BYTES, 0.0) for values in samples), default=0.0)
-        return cls(
-            diagnosis,
-            frozenset(layers),
-            cpu_seconds / diagnosis.seconds if diagnosis.seconds else None,
-            diagnosis.peak.bytes if diagnosis.peak else peak or None,
-            bool(recording.run.trials),
-        )
-
-    @property
-    def leaks(self) -> list[Finding]:
-        return [finding for finding in self.diagnosis.findings if finding.kind in ALARMS]
-
-    def work(self, per: Per) -> float:
-        return (self.diagnosis.steps or 0) if per == "step" else self.diagnosis.seconds
 
 
 def compare(before: Side, after: Side) -> Changes:
@@ -83,7 +44,13 @@ def compare(before: Side, after: Side) -> Changes:
         raise StanchError(
             "trials are compared by their steps, so both recordings need some. `run` counts them with --step"
         )
-    changes = [_change(old, new, before, after, per) for old, new in _pair(before.leaks, after.leaks)]
+    changes = []
+    for olds, news in _pair(before.leaks, after.leaks):
+        change = _change(olds, news, before, after, per)
+        if not set(olds + news) <= set(before.faint + after.faint):
+            changes.append(change)
+        elif change.direction not in ("same", "unknown"):  # Otherwise it may be a small cache, in both.
+            changes.append(replace(change, reason="too slow to stand out in one run alone"))
     changes.sort(key=lambda change: get_args(Direction).index(change.direction))
     return Changes(
         outcome=_outcome(changes, before, after),
@@ -209,7 +176,7 @@ def _could_hide(leak: Finding, origin: Diagnosis, diagnosis: Diagnosis) -> float
     visible = diagnosis.smallest_visible_bytes_per_second
     if visible and leak.layer != "device":
         outside = diagnosis.smallest_visible_outside_heap_bytes_per_second if _is_outside_heap(leak, origin) else None
-        return max(visible, outside or 0.0) * diagnosis.seconds
+        return min(max(visible, outside or 0.0), _malloc_bound(leak, origin, diagnosis)) * diagnosis.seconds
     others = [finding for finding in diagnosis.findings if _sort_of(finding.layer) == _sort_of(leak.layer)]
     most = _VISIBLE_BYTES + sum(_unexplained(finding, diagnosis.seconds) for finding in others)
     listed = [account for account in diagnosis.accounts if account.holder != REST]
@@ -218,6 +185,17 @@ def _could_hide(leak: Finding, origin: Diagnosis, diagnosis: Diagnosis) -> float
         has = sum(account.bytes for account in listed if _is_on_one_path(account.holder, leak.holder))
         return min(most, has + min(account.bytes for account in listed))
     return most
+
+
+def _malloc_bound(leak: Finding, origin: Diagnosis, diagnosis: Diagnosis) -> float:
+    """Where a leak is what moved malloc's figure, the other run's figure bounds its rate more finely than a verdict."""
+    grown, flat = (next((t for t in d.trends if t.meter == "native"), None) for d in (origin, diagnosis))
+    if not (grown and flat and origin.judged_seconds and diagnosis.judged_seconds) or len(origin.findings) > 1:
+        return math.inf
+    long, short = (end - start for start, end in (origin.judged_seconds, diagnosis.judged_seconds))
+    if flat.shape != "flat" or not short or _SLACK * grown.gain < (leak.bytes_per_second or math.inf) * long:
+        return math.inf
+    return _SLACK * max(flat.gain + NOISES * flat.noise, _LEAST_READING_BYTES) / short
 
 
 def _is_outside_heap(leak: Finding, diagnosis: Diagnosis) -> bool:
