@@ -21,7 +21,7 @@ from stanch.trials.workload import Workload
 
 _UNWATCHED = Depth(snapshots=0, windows=0)
 _HAS_LIMIT = "what grows has a limit"
-_GROWS_SHARE = 0.4  # Twice what a cure may leave. A release between the two gives no clear verdict.
+_GROWS_SHARE = 0.4  # Twice what a cure may leave. A release between the two gets a trial in full.
 _CLEAR_READINGS = 30  # With less growth than so many times a meter's jitter, each release gets a trial in full.
 _SLOWEST = 4.0  # A release may be so many times as slow as the installed one, and still run all the steps.
 
@@ -78,6 +78,8 @@ class Bisection:
         # A fix may give a cache a limit. That grows as fast over a few steps, and only a snapshot shows the limit.
         farthest = self._tried[growing[-1]]
         if self._judge_in_full(farthest.version) == "clean" and self._tried[farthest.version].note == _HAS_LIMIT:
+            for doubtful in set(growing) - self._tried_in_full:
+                del self._tried[doubtful]
             return search.nearest_clean(self._judge_in_full)
         self._tried[farthest.version] = farthest
         return None
@@ -140,7 +142,7 @@ class Bisection:
         growth = lab.trials.growth(yardstick[0], lab.trials.samples(len(lab.writer.run.trials) - 1)) or 0.0
         if remedy.cured or growth >= _GROWS_SHARE * yardstick[1]:
             return Tried(version, "clean" if remedy.cured else "grows", remedy.bytes_per_step)
-        return Tried(version, "skipped", remedy.bytes_per_step, "no clear verdict: it grows less, but it grows")
+        return self._in_full(version, workload)  # What is left may be warm-up, or a smaller share of the same leak.
 
     def _in_full(self, version: str, workload: Workload) -> Tried:
         self._tried_in_full.add(version)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -71,7 +72,10 @@ class Index:
         options = ["--output-file", str(pins), "--resolution", "highest", *["--overrides", str(overrides)] * bool(kept)]
         result = self._resolve(f"{self.package}=={version}", *options)
         if not result.returncode:
-            wanted = _pins(pins.read_text()) | {self.package: version}
+            wanted = _pins(pins.read_text())
+            # An old release may ask for a backport, which would come before the standard library in an overlay.
+            wanted = {name: number for name, number in wanted.items() if name not in sys.stdlib_module_names}
+            wanted[self.package] = version
             changed = {
                 name: f"{name}=={number}" for name, number in wanted.items() if self._versions.get(name) != number
             }
