@@ -50,13 +50,15 @@ def blame(
         if holder.bytes_gained >= _TELLING_SHARE * max(suspect.bytes - passing, LEAST_KEPT_BYTES)
         and not (holder.expression.startswith(PASSING) or _is_pytests(holder) or _is_imported(holder, suspect))
     ]
-    kept = suspect.bytes - passing - max(0.0, records - RECORD_BYTES * tests_between)
+    records = max(0.0, records - RECORD_BYTES * tests_between)
+    kept = suspect.bytes - passing - records
     if kept < _MOST * LEAST_KEPT_BYTES:
         return None
     if not telling:
         is_released = any(abs(fall - kept) <= _SAME_SHARE * kept for fall in suspect.falls)
         kept -= max(0.0, suspect.dropped_bytes - passing)
         is_doubtful = is_released or suspect.imported or kept < LEAST_KEPT_BYTES
+        is_doubtful = is_doubtful or records >= _TELLING_SHARE * suspect.bytes
         return None if is_doubtful else Keeper(suspect.test, suspect.runs, kept)
     # Other tests between the two snapshots have moved other holders, or this one too.
     holder = min(telling, key=lambda holder: abs(math.log(holder.bytes_gained / kept)))

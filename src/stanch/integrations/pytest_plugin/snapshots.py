@@ -17,8 +17,8 @@ from stanch.probe import UnavailableError, snapshot
 from stanch.supervisor.evidence.collector import Evidence
 from stanch.supervisor.system.limits import Limit
 
-_LEAST_DEADLINE_SECONDS = 20  # A copy that has inherited a held lock is given up after this.
-_BLOCKS_PER_SECOND = 50_000  # A tenth of the walk's speed, for a busy machine.
+_LEAST_DEADLINE_SECONDS = 60  # A copy that has inherited a held lock is given up after this.
+_BLOCKS_PER_SECOND = 10_000  # A fiftieth of the walk's speed, for a busy machine.
 _POLL_SECONDS = 0.01
 
 _roots: list["_Root"] = []  # From here, a fixture's path is shorter than through pytest.
