@@ -30,7 +30,7 @@ class Meter:
         self.level = self._read()
         if self.level - start >= _DOUBT_BYTES:
             self._collect(1)  # Most of a test's garbage is young, and this takes a hundredth of the time.
-        if self.level - start >= _DOUBT_BYTES:
+        if self.level - start >= LEAST_KEPT_BYTES:
             self._collect()
         else:
             self._doubt_bytes += max(0.0, self.level - start)

@@ -95,7 +95,8 @@ class Tally:
 
     def take_last_look(self) -> None:
         """Call this while the session's fixtures still live."""
-        is_needed = self._spread().bytes >= _LEAST_SPREAD_BYTES or (self._suspects and self._falls)
+        is_needed = self._spread().bytes >= _LEAST_SPREAD_BYTES
+        is_needed |= any(self._suspect(*entry).may_be_released for entry in self._suspects)
         if is_needed and self._look.tests < self._tests + self.failed:
             self._look = self._take()
 
@@ -117,11 +118,7 @@ class Tally:
         return SuiteResult(self._tests, self.failed, tuple(keepers), tuple(unseen))
 
     def _keepers(self) -> list[Keeper]:
-        cases = []
-        for test, gain, look in self._suspects:
-            falls = self._falls[look.falls :]
-            suspect = Suspect(test, gain.runs, gain.bytes, frozenset(gain.imported), falls, gain.dropped_bytes)
-            cases.append((suspect, gain.since, look))
+        cases = [(self._suspect(test, gain, look), gain.since, look) for test, gain, look in self._suspects]
         if (spread := self._spread()).bytes >= _LEAST_SPREAD_BYTES:
             cases.append((spread, self._first, self._look))
         keepers = []
@@ -133,6 +130,10 @@ class Tally:
             elif not suspect.imported:
                 keepers.append(Keeper(suspect.test, suspect.runs, suspect.bytes))
         return list(filter(None, keepers))
+
+    def _suspect(self, test: str, gain: _Gain, look: _Look) -> Suspect:
+        falls = self._falls[look.falls :]
+        return Suspect(test, gain.runs, gain.bytes, frozenset(gain.imported), falls, gain.dropped_bytes)
 
     def _spread(self) -> Suspect:
         gains = [gain for gain in self._gains.values() if not gain.imported and gain.bytes > -LEAST_KEPT_BYTES]
