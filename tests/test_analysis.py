@@ -239,6 +239,14 @@ def test_resident_memory_carries_the_verdict_when_the_probe_hardly_answers():
     assert diagnose(made_up.recording(samples)).verdict == "leak"
 
 
+def test_an_arena_that_grows_in_a_few_stairs_is_no_leak():
+    def size(t):
+        return 1e6 * (1 + (t > 3) + 20 * (t > 8) + 60 * (t > 14))
+
+    ledgers = blocks([2, 4, 9, 16], "globals", "libx.so", size)
+    assert diagnose(made_up.recording(made_up.samples(malloc_used_bytes=size), ledgers)).verdict == "bounded"
+
+
 def test_accounts_add_up_and_hold_no_byte_twice():
     accounts = diagnose(made_up.leak()).accounts
     assert [(a.holder, a.bytes, a.bytes_gained) for a in accounts] == [("serve.cache", 16_000_000, 14_000_000)]

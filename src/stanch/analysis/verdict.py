@@ -63,7 +63,7 @@ def diagnose(recording: Recording) -> Diagnosis:
         address_space_limit_bytes=min(filter(None, (h.process.address_space_limit for h in histories)), default=None),
         seconds_to_limit=_seconds_to_limit(judged) if verdict in ALARMS else None,
         longest_pause_seconds=max(pauses, default=None),
-        advice=" ".join(filter(None, [advice, *_forgotten(histories)])) or None,
+        advice=" ".join(filter(None, [advice, *_too_small(cases, verdict), *_forgotten(histories)])) or None,
         command=run.command,
         versions=_versions(histories, findings),
         unseen=_unseen(histories, cases),
@@ -174,6 +174,15 @@ def _smallest_visible(case: Case) -> tuple[float | None, float | None]:
     if native is None:
         return rate(curves.resident, LEAST_RESIDENT_ALONE_BYTES), None
     return max(native, (blocks or 0) * meters.BYTES_PER_BLOCK), rate(curves.resident, LEAST_RESIDENT_BYTES)
+
+
+def _too_small(cases: list[Case], verdict: Verdict) -> list[str]:
+    """Snapshots can see the user's containers gain less than the meters can vouch for."""
+    growing = [h for case in cases for h in case.holders if h.still_growing and h.kept_at and h.is_users]
+    return [
+        f"{holder.expression} gained {holder.bytes_gained / 1e3:,.0f} kB, which is too little to judge. Run for longer."
+        for holder in growing[: verdict == "steady"]
+    ]
 
 
 def _forgotten(histories: list[History]) -> list[str]:
