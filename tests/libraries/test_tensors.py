@@ -167,9 +167,16 @@ def test_a_device_budget(lab):
 
 
 def test_the_tensors_that_a_kept_loss_has_saved_are_its_own_and_not_native_codes(lab):
-    setup = "import torch\ntorch.set_num_threads(1)\nmodel = torch.nn.Linear(64, 64)"
-    result = diagnose(lab, setup, "state['items'].append(model(torch.ones(80, 64)).tanh().sum())")
-    assert [finding["holder"] for finding in result.diagnosis["findings"]][:1] == ['main() → state["items"][*]']
+    source = """
+        import torch
+        from stanch.probe.heap.capture import capture
+        model = torch.nn.Linear(64, 64)
+        losses = [model(torch.ones(1000, 64)).tanh().sum() for _ in range(20)]
+        for _, label, type_name, root, _, _, size, *_ in capture([])[0]:
+            if label == ".losses" or (root == "native" and type_name == "torch.Tensor") or type_name.endswith("Forest"):
+                print(label, round(size / 1e6))
+    """
+    assert lab.alone(source).stdout == ".losses 10\n"
 
 
 def test_mps_is_metered_once_a_tensor_has_been_met_there(monkeypatch):
