@@ -45,13 +45,20 @@ def capture(
     holders.append(forest)
     forest.seen.update((id(kept), id(tracked)))
     walk_from_roots(forest, tracked)
-    # What an adapter has found behind another object, as a tensor in a loss's graph, is that object's and no orphan.
-    forest.seen.update([id(thing) for thing in kept if forest.kinds.of(thing).inspector])
+    _skip_weighed(forest, kept)
     walk_orphans(forest, tracked)
     weights = weigh and weigh(census.of(forest))
     classes = census.reweigh(forest, weights) if weights else {}
     forest.sum_up()
     return _rows(forest, Labeller(forest), classes), count_threads(forest), _module_files(forest)
+
+
+def _skip_weighed(forest: Forest, kept: list[object]) -> None:
+    """What an adapter has found behind another object, as a tensor in a loss's graph, is that object's and no orphan.
+
+    Inside `capture`, the comprehension would put the forest in a cell, which the walk would then find as an orphan.
+    """
+    forest.seen.update([id(thing) for thing in kept if forest.kinds.of(thing).inspector])
 
 
 def _module_files(forest: Forest) -> dict[str, str]:
