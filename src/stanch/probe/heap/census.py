@@ -38,7 +38,7 @@ def of(forest: Forest) -> tuple[object, ...]:
         array("q", map(weight.host_bytes, forest.weights)).tobytes(),
         list(map(id, _LEAVES)),
         buffers,
-        buffers + [address for address, kind in kinds if kind.container],
+        buffers + [address for address, kind in kinds if kind.container or kind.inspector],
         [address for address, inspector in inspected if inspector.is_pooled],
         {address: size for address, kind in kinds if (size := kind.fields_bytes())},
     )
