@@ -89,6 +89,12 @@ def census():
     show("10 million", "{:.1f}x the time, {:.1f}x the memory".format(*ratios))
 
 
+def ledger():
+    """Reading a frozen copy's blocks and giving each an owner, without the Python walk"""
+    for kind, amount in ("spacy", 4000), ("blocks", 1_000_000), ("blocks", 10_000_000), ("arrays", 8):
+        show(f"{kind}, {amount:,}", run([*PYTHON, PROGRAMS / "ledger.py", kind, str(amount)]).stdout.strip())
+
+
 def stalls():
     """The longest that a thread waits"""
     for heap, (name, command) in itertools.product(
@@ -113,4 +119,4 @@ def start_up():
         show(name, f"{added * 1e3:,.0f} ms: {added / (watched - alone):.1f}x as long")
 
 
-SECTIONS = [steady, leaking, census, stalls, start_up]
+SECTIONS = [steady, leaking, census, ledger, stalls, start_up]

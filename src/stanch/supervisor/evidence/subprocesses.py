@@ -14,7 +14,7 @@ from stanch.model import wire
 # With these, memray would ask a server for symbols, make a system call for each record that it dumps, and be probed.
 _NOT_INHERITED = ("DEBUGINFOD_URLS", "PYTHONUNBUFFERED", wire.ADDRESS_VARIABLE)
 # Faulting fresh pages in for each array would cost as much as the work on it.
-_SETTINGS = {
+SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
@@ -30,7 +30,7 @@ def start(arguments: list[str], folder: Path, niceness: int) -> "subprocess.Pope
     reader = subprocess.Popen(
         [sys.executable, "-m", *arguments],
         cwd=folder,
-        env=environment | _SETTINGS,
+        env=environment | SETTINGS,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
