@@ -33,7 +33,7 @@ def build(kind, amount):
     from stanch.inputs import texts
 
     nlp = spacy.blank("xx")
-    for text in itertools.islice(texts(words=100), amount):
+    for text in itertools.islice(texts(words=100, letters=10), amount):
         nlp(text)
     return nlp
 

@@ -6,7 +6,7 @@ from stanch import knowledge
 from stanch.analysis.findings import growth
 from stanch.analysis.findings.case import Case
 from stanch.analysis.findings.memory import Memory
-from stanch.analysis.findings.table import Facts
+from stanch.analysis.findings.table import Facts, row_for
 from stanch.analysis.meters.curves import LEAST_RESIDENT_BYTES
 from stanch.model import meters
 from stanch.model.diagnosis import Finding
@@ -79,10 +79,9 @@ def _kept(case: Case, memory: Memory) -> Finding | None:
         held, notes = "freed buffers that are not returned to the system", (pool.advice,) if pool.advice else ()
         speed = curves.resident.speed or None
         return case.finding(facts, "native", speed, site, holder=pool.words, held=held, bytes_gained=kept, notes=notes)
-    if curves.resident.shape == "slowing":
-        facts, note = (
-            Facts("unexplained", "undecided"),
-            "Resident memory was still growing. Run at least three times as long.",
-        )
-        return case.finding(facts, "native", None, site, bytes_gained=kept, notes=(note,))
-    return growth.stopped(case, memory, kept, site)
+    found = growth.stopped(case, memory, kept, site)
+    if curves.resident.shape != "slowing" or found.kind == "allocator":  # An allocator grows at each new peak.
+        return found
+    row = row_for(Facts("unexplained", "undecided"))
+    note = "Resident memory was still growing. Run at least three times as long."
+    return replace(found, kind=row.kind, rule=row.words, level_bytes=None, notes=(note, *found.notes))
