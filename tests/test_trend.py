@@ -92,6 +92,10 @@ def test_a_cache_that_fills_is_saturated():
     assert fit([(step, min(step, 120)) for step in range(200)], LEAST).shape == "saturated"
 
 
+def test_a_plateau_that_creeps_is_saturated():
+    assert fit([(step, min(step, 120) + 0.02 * step) for step in range(200)], LEAST).shape == "saturated"
+
+
 def test_a_square_root_is_never_flat_or_saturated():
     assert fit([(step, math.sqrt(step)) for step in range(200)], LEAST).shape in ("rising", "slowing")
 

@@ -26,6 +26,7 @@ _CLEAR_OF_NOISE = 2.5  # A gain must be this many times the largest fall beside 
 _LARGEST_TOOTH = 20.0  # An earlier fall of more than so many times a long tail's gain is of something else.
 _FEWEST_RISES = 3.2  # Three can be three caches. Unequal rises count for less than their number.
 _LEAST_PACE_KEPT = 0.72  # A logarithm keeps 0.71 of its pace over the second half of a run.
+_SPENT_SHARE = 0.08  # Of the gain, in the second half. Ten random rises leave less once in a thousand times.
 _NOTHING = 0.01  # As a share of the whole gain.
 _UNLIKELY = 0.01  # The chance of the last wait, had the rises gone on, below which they have stopped.
 _DOUBLING = 1.4, 3.0  # Tables grow by half or double, and the bins blur that.
@@ -65,7 +66,8 @@ def fit(points: Sequence[Point], least_gain: float) -> Trend:
     fine = envelope.floor(_lows(points, 4 * _BINS))
     if doubling := _rate_of_doubling(fine):
         return Trend("rising", gain, doubling, points[0][0], noise)
-    if _has_stopped(fine) or _gain(floor, 0.5) <= (1 - _LEAST_PACE_KEPT) ** 2 * gain:
+    # A plateau that swings ends at any point of a swing.
+    if _has_stopped(fine) or _gain(floor, 0.5) <= max(_SPENT_SHARE * gain, noise):
         return Trend("saturated", gain, noise=noise)
     half = _tail(points, 0.5)
     if len(half) < FEWEST_POINTS or max(_rises(floor), _rises(_tail(floor, 0.5))) < _FEWEST_RISES:
@@ -100,7 +102,9 @@ def _keeps_pace(floor: list[Point]) -> bool:
 
 def _has_stopped(floor: list[Point]) -> bool:
     """Tell whether the last wait is longer than random rises would leave, or than evenly spaced ones ever did."""
-    times = [x for x, _ in _jumps(floor)]
+    top = floor[-1][1] - 2 * _NOTHING * _gain(floor)  # A plateau still creeps a little.
+    reached = next(x for x, y in floor if y >= top)
+    times = [*(x for x, _ in _jumps(floor) if x < reached), reached]
     span, wait = floor[-1][0] - floor[0][0], floor[-1][0] - times[-1]
     waits = [b - a for a, b in pairwise(times)]
     is_even = len(waits) >= FEWEST_POINTS and wait >= max(2 * max(waits), span / FEWEST_POINTS)

@@ -125,7 +125,7 @@ class Case:
             and holder.snapshots >= _PROVING_SNAPSHOTS
             and holder.bytes_gained >= (LEAST_NATIVE_BYTES if holder.is_users else _PROVING_BYTES)
             and holder.last_pace >= _PROVING_PACE
-            and not (holder.is_native and self.curves.native.shape == "stairs")  # The meter has seen it, and better.
+            and not (holder.is_native and self.curves.native.clear_gain)  # The meter has seen it, and better.
         ]
         speed = sum(holder.bytes_per_second for holder in proven)
         return Rate(speed, speed, speed) if speed else None

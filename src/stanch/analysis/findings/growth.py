@@ -133,6 +133,8 @@ def is_unsettled(case: Case, memory: Memory) -> bool:
     curves = case.curves
     live = [curves.native, curves.blocks] + [curves.resident] * (curves.native.shape == "unknown")
     is_open = any(curve.shape == "slowing" or (curve.shape == "unknown" and curve.gain) for curve in live)
+    # Memory in use swings as caches evict. Resident memory shows whether the swings still reach higher.
+    is_open &= not (curves.resident.shape == "saturated" and curves.resident.gain >= memory.gain_bytes)
     return is_open and memory.gain_bytes >= memory.least_bounded_bytes and not _is_arena(_first(memory.sites))
 
 
