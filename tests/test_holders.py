@@ -215,7 +215,7 @@ def test_a_steady_program_after_a_heavy_start_up(lab):
     source = """
         import time, support
         def load():
-            return [(time.sleep(0.002), bytearray(50_000)) for _ in range(700)]
+            return [bytearray(50_000) for _ in support.steps(0, seconds=1.5)]
         model = load()
         for n in support.steps(0, seconds=4):
             [str(i) for i in range(2000)]

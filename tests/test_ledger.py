@@ -14,6 +14,8 @@ from stanch.recording.reader import read
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="blocks are read on Linux")
 
+PAGE_OVERHEAD = 4384 / 4092  # The chunk that SQLite takes for a page, to the data in it.
+
 PLANTS = """
     import ctypes, gc, mmap, sqlite3, threading, numpy, support
     gc.disable()
@@ -68,16 +70,14 @@ PLANTS = """
     started.wait()
     for address in [block(100) for _ in range(60_000)]:
         libc.free(ctypes.c_void_p(address))
-    list(support.steps(snapshots=1, seconds=4, pace=0.05))
+    list(support.steps(support.count('snapshot') + 1, seconds=4, pace=0.05))
 """
 
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("planted"))
-    result = lab.run(
-        PLANTS.replace("list(support.steps(snapshots=1,", "list(support.steps(support.count('snapshot') + 1,")
-    )
+    result = lab.run(PLANTS)
     assert result.status == 0, result.stderr
     (history,) = read(lab.folder / "recording.db").histories
     return history
@@ -93,13 +93,13 @@ def test_each_owner_has_what_was_planted(planted):
     snapshot = planted.snapshots[-1]
     found = sizes(snapshot)
     expected = {
-        "__main__.small": 5e6,
-        "__main__.large": 20e6,
+        "__main__.small": 5e6 * PAGE_OVERHEAD,
+        "__main__.large": 20e6 * PAGE_OVERHEAD,
         "__main__.owner": 9e6,
         "__main__.reserved": 12e6,
         "__main__.mapped": 4e6,
-        "in_thread() → scratch": 3e6,
-        "garbage Cycle": 7e6,
+        "in_thread() → scratch": 3e6 * PAGE_OVERHEAD,
+        "garbage Cycle": 7e6 * PAGE_OVERHEAD,
         "lost bytearray": 6e6,
         "lost std::runtime_error": 3e6,
         "lost native blocks": 4.8e6,

@@ -18,7 +18,9 @@ def wine(lab, *words):
 
 def test_run(lab):
     source = "import support\nfor n in support.steps(4, seconds=8): support.kept.append(f'{n:20000}')\nprint('done')"
-    result = wine(lab, "-m", "stanch", "run", "--json", "diagnosis.json", "--output", "recording.db", lab.write(source))
+    result = wine(
+        lab, "-m", "stanch", "run", "--trace", "--json", "diagnosis.json", "--output", "recording.db", lab.write(source)
+    )
     assert (result.stdout, result.verdict, result.finding["holder"]) == ("done\n", "leak", "support.kept[*]")
     assert any("memray" in note for note in result.diagnosis["unseen"])
 

@@ -248,7 +248,10 @@ class _Ledger:
         credible = pointers.credible(len(is_source))
         to_buffers = credible.where(has_buffer[credible.sources])
         to_buffers = to_buffers.where(self._blocks.kinds[to_buffers.targets] <= Kind.SMALL_OBJECT)
-        spread(self._owners, to_buffers, objects.blocks)
+        # An array and its views point to one buffer, and only the array counts it in its size.
+        owning = np.flatnonzero(has_buffer[objects.blocks])
+        sizes = np.frombuffer(census.estimates, np.int64)[objects.numbers[owning]]
+        spread(self._owners, to_buffers, objects.blocks[owning[np.argsort(-sizes, kind="stable")]])
         is_source[to_buffers.targets] = False
         return pointers.where(is_source[pointers.sources])
 

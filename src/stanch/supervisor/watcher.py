@@ -97,6 +97,10 @@ class Watcher:
         """It is young enough that one may yet connect, or it has had one and is ending."""
         return self._process.probed or self.now() - self._started < _PROBE_SECONDS
 
+    @property
+    def is_forked(self) -> bool:
+        return self._process.forked
+
     def offer(self, link: Link) -> None:
         """Hand over a probe's connection. After an `exec`, it replaces the earlier one."""
         self._offered = link

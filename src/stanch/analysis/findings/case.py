@@ -122,7 +122,7 @@ class Case:
             holder
             for holder in self.holders
             if holder.still_growing
-            and holder.snapshots >= _PROVING_SNAPSHOTS
+            and holder.snapshots + bool(holder.kept_at) >= _PROVING_SNAPSHOTS  # A line that adds to it is evidence too.
             and holder.bytes_gained >= (LEAST_NATIVE_BYTES if holder.is_users else _PROVING_BYTES)
             and holder.last_pace >= _PROVING_PACE
             and not (holder.is_native and self.curves.native.clear_gain)  # The meter has seen it, and better.
