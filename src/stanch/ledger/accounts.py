@@ -12,12 +12,15 @@ from stanch.ledger import turnover
 from stanch.ledger.blocks import Kind
 from stanch.ledger.image import PAGE_BYTES, Flags, Image, Ints, Mapping, read_mappings
 from stanch.ledger.names import Names, allocator_in, library_name
-from stanch.ledger.owners import NOBODY, spread
+from stanch.ledger.owners import NOBODY, spread, spread_near
 from stanch.model.ledger import CODE, MALLOC, MAPPED_FILES, PYMALLOC, Census, Row, Weights
 from stanch.model.records import Root
 
 _SMALL_MAPPING_BYTES = 64 * PAGE_BYTES  # The main thread's own data is in one.
 _UNREAD = ("allocator", "unexplained")
+_HEAD_START_LEVELS = (
+    4  # An extension's object is often a few wrappers away from its data, and a dangling global is one.
+)
 _LOST = NOBODY - 1
 _POOL_BYTES = 1 << 20  # A library whose globals lead to less than this is not searched for an allocator's name.
 _BLOCKS_DESCRIBED = 20_000  # Enough to find any class that has a thousandth of the blocks.
@@ -112,7 +115,9 @@ class _Ledger:
 
         # The interpreter's own data leads to dead objects and finished calls, so it waits with the threads'.
         interpreter = self._blocks.containing(np.array(self._census.leaf_types if self._census else [], np.int64))
-        spread(owners, credible, np.concatenate([self._objects.blocks, np.setdiff1d(libraries, interpreter)]))
+        objects, is_users = self._objects.blocks, self._objects.numbers < (self._census.users if self._census else 0)
+        ahead = spread_near(owners, credible, objects[is_users], _HEAD_START_LEVELS)
+        spread(owners, credible, np.concatenate([ahead, objects[~is_users], np.setdiff1d(libraries, interpreter)]))
         is_small = self._blocks.ends - self._blocks.starts <= _SMALL_MAPPING_BYTES
         owners[(kinds == Kind.ANONYMOUS) & (owners == NOBODY) & is_small & is_pointing] = threads
         spread(owners, credible, np.flatnonzero((owners != NOBODY) & (kinds >= Kind.GLOBALS) & (kinds != Kind.STACK)))

@@ -33,3 +33,16 @@ def spread(owners: Ints, pointers: Pointers, seeds: Ints) -> None:
         parents[climbing] = above
         climbing = climbing[has_moved]
     owners[reached] = owners[parents[reached]]
+
+
+def spread_near(owners: Ints, pointers: Pointers, seeds: Ints, levels: int) -> Ints:
+    """The same, for only so many pointers in a row. Return the blocks that were reached last."""
+    for _ in range(levels):
+        first, end = pointers.sources.searchsorted(np.array([seeds, seeds + 1], pointers.sources.dtype))
+        counts = end - first
+        followed = np.arange(counts.sum()) + (first - counts.cumsum() + counts).repeat(counts)
+        followed = followed[owners[pointers.targets[followed]] == NOBODY]
+        followed = followed[np.sort(np.unique(pointers.targets[followed], return_index=True)[1])]
+        seeds = pointers.targets[followed].astype(np.int64)
+        owners[seeds] = owners[pointers.sources[followed]]
+    return seeds

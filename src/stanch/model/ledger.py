@@ -26,6 +26,8 @@ class Census(NamedTuple):
     """Theirs keep memory in an allocator of their own."""
     field_bytes: dict[int, int]
     """By type, where its objects have one size. The rest of their block keeps what was there before."""
+    users: int
+    """So many of the first numbers are near the user's own variables."""
 
 
 class Weights(NamedTuple):

@@ -41,6 +41,7 @@ def of(forest: Forest) -> tuple[object, ...]:
         buffers + [address for address, kind in kinds if kind.container or kind.inspector],
         [address for address, inspector in inspected if inspector.is_pooled],
         {address: size for address, kind in kinds if (size := kind.fields_bytes())},
+        min([numbers[0] for (root, _), numbers in forest.roots.items() if root == "library"], default=0),
     )
 
 
