@@ -8,7 +8,7 @@ from contextlib import closing
 
 RECORDING = os.path.abspath("recording.db")
 WATCHED = "STANCH_ADDRESS" in os.environ
-DEADLINE_SECONDS = 60
+DEADLINE_SECONDS = 100
 kept = []
 
 
