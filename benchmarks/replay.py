@@ -5,7 +5,7 @@
     python -m benchmarks.replay --add SET RECORDING ...
 
 tests/replay/answers.json has, for each recording, what is `right` and what was last `given`. After --add, write the
-first by hand: `verdict`, a list, and optionally `names`, patterns that must match the first finding's `fields`.
+first: `verdict`, a list, and optionally `names`, patterns that must match the first finding's `fields`.
 """
 
 import argparse

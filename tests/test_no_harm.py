@@ -74,7 +74,7 @@ def test_none_of_the_programs_code_is_run(lab, in_place):
     source = f"""
         import gc, os, signal, sys, weakref, support
         if {in_place}:
-            sys.modules["stanch.probe.snapshot"]._CLONE = None
+            sys.modules["stanch.probe.clone"].CLONE = None
         def tell(what):
             os.close(os.open("ran-" + what, os.O_CREAT))
         class Meta(type):
@@ -142,7 +142,7 @@ def test_a_fork_during_a_request_gets_the_programs_thresholds(lab):
 def test_a_walk_in_place_keeps_no_local_alive(lab):
     source = """
         import sys, weakref, support
-        sys.modules["stanch.probe.snapshot"]._CLONE = None
+        sys.modules["stanch.probe.clone"].CLONE = None
         class Model: pass
         def main():
             model = Model()

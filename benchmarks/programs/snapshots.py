@@ -12,7 +12,7 @@ import tokenizers
 import torch
 
 from stanch.model import wire
-from stanch.probe import snapshot
+from stanch.probe import clone, snapshot
 
 matrix, tensor, texts = numpy.random.default_rng(0).random((200, 200)), torch.rand(200, 200), ["some words here"] * 200
 tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
@@ -47,7 +47,7 @@ for number in range(int(sys.argv[1])):
         time.sleep(0.005)
     counts["finished"] += os.path.exists(path)
     counts["longest pause ms"] = max(counts["longest pause ms"], round(pause * 1e3))
-    snapshot.end_copies()
+    clone.end_all()
 done.set()
 for thread in threads:
     thread.join()

@@ -15,6 +15,7 @@ from stanch.model.debug import describe_failure
 from stanch.probe import (
     UnavailableError,
     adapters,
+    clone,
     collector,
     fork_warning,
     frameworks,
@@ -134,7 +135,7 @@ class Agent:
             frameworks.unhook()
             for callback in on_disconnect:
                 callback()
-            snapshot.end_copies()
+            clone.end_all()
         tracers.forget_this_thread()
 
     def _say_farewell(self) -> None:
@@ -158,7 +159,7 @@ class Agent:
         request, arguments = message[0], wire.decode(message[1:])
         tracers.hide_this_thread()
         fork_warning.restore()
-        snapshot.reap()
+        clone.reap()
         window.sweep()
         try:
             return wire.encode((self._handlers[request](*arguments), None))

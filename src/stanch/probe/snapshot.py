@@ -9,8 +9,6 @@ import sys
 from stanch.model import wire
 from stanch.model.debug import describe_failure
 from stanch.probe import UnavailableError, clone, tools
-from stanch.probe.clone import end_all as end_copies
-from stanch.probe.clone import reap
 from stanch.probe.heap.capture import capture
 from stanch.probe.heap.roots import forget_locals
 from stanch.probe.pause import Pause
@@ -18,8 +16,6 @@ from stanch.probe.pause import Pause
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from stanch.probe.heap.capture import Weigh
-
-__all__ = ["end_copies", "reap", "take"]
 
 _CLONE_SECONDS = 0.5
 _IN_PLACE_SECONDS = 20.0

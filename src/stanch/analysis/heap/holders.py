@@ -231,8 +231,10 @@ def _describe(heap: Comparison, index: int, first: int, last: int, gain: int, is
         limit_items=limit,
         limit_bytes=node.total_bytes + (limit - node.items) * gain / items if limit else None,
         is_served=(all(heads[1:]) and len(set(heads) - {0}) > 1 and heads[-1] != heads[-2])
-        or (((not node.items and node.members == 1) or not path[1:])
-        and _turns_over(heap.series(index, "released_bytes")[first : last + 1], heap.bytes(index)[first : last + 1])),
+        or (
+            ((not node.items and node.members == 1) or not path[1:])
+            and _turns_over(heap.series(index, "released_bytes")[first : last + 1], heap.bytes(index)[first : last + 1])
+        ),
         index=index,
         root=path[0].root,
         kept_at=heap.kept_at(index),

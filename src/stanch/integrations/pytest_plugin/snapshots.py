@@ -13,7 +13,7 @@ import psutil
 
 from stanch.model import wire
 from stanch.model.records import HeapNode, Snapshot
-from stanch.probe import UnavailableError, snapshot
+from stanch.probe import UnavailableError, clone, snapshot
 from stanch.supervisor.evidence.collector import Evidence
 from stanch.supervisor.system.limits import Limit
 
@@ -75,13 +75,13 @@ class Snapshots:
         return Snapshot(float(number), _rooted([HeapNode(*row) for row in heap[0]], taken.names), {}, 0.0)
 
     def close(self) -> None:
-        snapshot.end_copies()
+        clone.end_all()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _wait(self, taken: _Taken) -> None:
         while taken.copy and not taken.path.exists() and psutil.pid_exists(taken.copy):
             time.sleep(_POLL_SECONDS)
-            snapshot.reap()
+            clone.reap()
 
 
 class _Root:

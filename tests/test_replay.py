@@ -1,0 +1,16 @@
+"""Recordings of real programs, made on a quiet and on a busy machine. Their right answers are model-labelled."""
+
+import json
+
+import pytest
+
+from benchmarks import replay
+
+ANSWERS = json.loads(replay.ANSWERS.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_the_answer_is_unchanged_and_its_verdict_right(name):
+    diagnosis = replay.replay(name)
+    assert replay.summary(diagnosis) == ANSWERS[name]["given"]
+    assert diagnosis.verdict in ANSWERS[name]["right"]["verdict"]
