@@ -48,6 +48,7 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.processes = []
+        self.traces = False
         for helper in Path(__file__).with_name("programs").glob("*.py"):
             shutil.copy(helper, folder)
 
@@ -70,9 +71,8 @@ class Lab:
         self.processes.append(process)
         return process
 
-    def start_stanch(self, subcommand, *words, traces=True, **options):
-        """Tests of `run` take the deeper and riskier look, unless they say otherwise."""
-        words = ("--trace", *words) if subcommand == "run" and traces else words
+    def start_stanch(self, subcommand, *words, **options):
+        words = ("--trace", *words) if subcommand == "run" and self.traces else words
         recording = ["--output", "recording.db"] * (subcommand != "report")
         return self.start([*STANCH, subcommand, "--json", "diagnosis.json", *recording, *words], **options)
 
@@ -99,8 +99,9 @@ class Lab:
 
 
 @pytest.fixture
-def lab(tmp_path):
+def lab(tmp_path, request):
     lab = Lab(tmp_path)
+    lab.traces = bool(request.node.get_closest_marker("traces"))
     yield lab
     for process in lab.processes:
         with suppress(ProcessLookupError):

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.traces
+
 
 @pytest.mark.parametrize(
     ("source", "activity"),

@@ -60,6 +60,7 @@ def test_the_holder_is_an_expression(lab, setup, step, holder, held):
     assert held in result.finding["held"]
 
 
+@pytest.mark.traces
 def test_steps_give_the_rate_per_step_and_the_site_is_the_users_line(lab):
     setup = "import json\ndef handle(log, *, size=10_000): log.append(json.dumps('x' * size))"
     result = diagnose(lab, setup, "handle(state['items'])", "--step", "program:handle")
@@ -78,7 +79,7 @@ def test_steps_give_the_rate_per_step_and_the_site_is_the_users_line(lab):
 )
 def test_by_default_allocations_are_traced_only_if_no_line_keeps_them(lab, step, kept_at, evidence):
     source = f"import ctypes, support\nkept = []\nfor n in support.steps(5, seconds=6):\n    {step}"
-    finding = lab.run(source, traces=False).finding
+    finding = lab.run(source).finding
     assert (finding["kept_at"], finding["site_evidence"]) == (kept_at, evidence)
 
 
@@ -174,6 +175,7 @@ def test_an_executors_queue_is_a_backlog(lab):
 @pytest.mark.parametrize(
     ("wait", "verdict"), [("await never.wait()", "leak"), ("async with turn: await asyncio.sleep(0.02)", "backlog")]
 )
+@pytest.mark.traces
 def test_tasks_that_pile_up(lab, wait, verdict):
     source = f"""
         import asyncio, support

@@ -2,6 +2,7 @@
 
 import ctypes.util
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ PLANTS = """
     innocent = plant_lost()
     owner, bystander = plant_chain()
     reserved = numpy.empty(50_000_000, "u1")
-    reserved[:12_000_000] = 1
+    reserved[:32_000_000] = 1
     mapped = mmap.mmap(-1, 4_000_000)
     mapped.write(bytes(4_000_000))
     Cycle()
@@ -96,7 +97,7 @@ def test_each_owner_has_what_was_planted(planted):
         "__main__.small": 5e6 * PAGE_OVERHEAD,
         "__main__.large": 20e6 * PAGE_OVERHEAD,
         "__main__.owner": 9e6,
-        "__main__.reserved": 12e6,
+        "__main__.reserved": 32e6,
         "__main__.mapped": 4e6,
         "in_thread() → scratch": 3e6 * PAGE_OVERHEAD,
         "garbage Cycle": 7e6 * PAGE_OVERHEAD,
@@ -160,8 +161,12 @@ def test_a_copy_keeps_no_lock_and_has_its_own_name(lab):
     assert lab.run(source).stdout == "0 True\n"
 
 
-@given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=40), st.permutations(range(20)))
-def test_a_block_goes_to_the_nearest_seed_and_of_two_to_the_earlier(edges, order):
+@given(
+    st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=40),
+    st.permutations(range(20)),
+    st.integers(0, 3),
+)
+def test_a_block_goes_to_the_nearest_seed_and_of_two_to_the_earlier(edges, order, levels):
     from stanch.ledger.owners import NOBODY, spread
     from stanch.ledger.pointers import Pointers
 
@@ -174,5 +179,6 @@ def test_a_block_goes_to_the_nearest_seed_and_of_two_to_the_earlier(edges, order
                 queue.append(target)
     sources, targets = np.array(sorted(edges), np.int32).reshape(-1, 2).T
     owners = np.array([block if block in seeds else NOBODY for block in range(20)])
-    spread(owners, Pointers(sources, targets, sources >= 0, sources >= 0), np.array(seeds))
+    with patch("stanch.ledger.owners._LEVELS_ONE_BY_ONE", levels):
+        spread(owners, Pointers(sources, targets, sources >= 0, sources >= 0), np.array(seeds))
     assert owners.tolist() == [expected.get(block, NOBODY) for block in range(20)]

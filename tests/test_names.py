@@ -8,6 +8,8 @@ import pytest
 from stanch.reports.html.source import source_line
 from stanch.supervisor.evidence.stacks import python_frame
 
+pytestmark = pytest.mark.traces
+
 DESCRIBE = """
     import json, threading, time
     from stanch.model import wire

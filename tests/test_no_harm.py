@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.traces
+
 
 def succeeds(result, stdout):
     assert (result.status, result.stdout) == (0, stdout), result.stderr

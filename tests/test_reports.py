@@ -4,6 +4,7 @@ import zlib
 from contextlib import closing
 
 import made_up
+import pytest
 from markdown_it import MarkdownIt
 
 from stanch.analysis.verdict import diagnose
@@ -21,6 +22,7 @@ def test_names_stay_text_in_the_terminal_and_in_markdown():
     assert "<b>" not in page
 
 
+@pytest.mark.traces
 def test_no_secret_reaches_a_recording_or_a_report(lab):
     source = """
         import os, sys, threading, types, support

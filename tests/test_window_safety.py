@@ -10,6 +10,8 @@ import pytest
 
 PRELUDE = """
 import os, sys, threading, time
+
+pytestmark = pytest.mark.traces
 from stanch.probe import UnavailableError, agent, window
 def attempt():
     try:

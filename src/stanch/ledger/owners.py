@@ -1,17 +1,27 @@
 """Hand each block to the nearest of the blocks that have an owner."""
 
 import numpy as np
-from scipy.sparse import csr_matrix
-from scipy.sparse.csgraph import breadth_first_order
 
 from stanch.ledger.image import Ints
 from stanch.ledger.pointers import Pointers
 
 NOBODY = -1
 
+_LEVELS_ONE_BY_ONE = 1000  # About a quarter of what importing scipy costs.
+
 
 def spread(owners: Ints, pointers: Pointers, seeds: Ints) -> None:
     """Follow pointers from the seeds through blocks that have no owner yet. At equal distance the earlier seed wins."""
+    seeds = spread_near(owners, pointers, seeds, _LEVELS_ONE_BY_ONE)
+    if len(seeds):
+        _follow_chains(owners, pointers, seeds)
+
+
+def _follow_chains(owners: Ints, pointers: Pointers, seeds: Ints) -> None:
+    """A linked list has a level for each of its entries."""
+    from scipy.sparse import csr_matrix
+    from scipy.sparse.csgraph import breadth_first_order
+
     count = len(owners)
     is_open = owners[pointers.targets] == NOBODY
     sources, targets = pointers.sources[is_open], pointers.targets[is_open]
@@ -37,9 +47,11 @@ def spread(owners: Ints, pointers: Pointers, seeds: Ints) -> None:
 
 def spread_near(owners: Ints, pointers: Pointers, seeds: Ints, levels: int) -> Ints:
     """The same, for only so many pointers in a row. Return the blocks that were reached last."""
+    firsts = np.concatenate([[0], np.bincount(pointers.sources, minlength=len(owners)).cumsum()])
     for _ in range(levels):
-        first, end = pointers.sources.searchsorted(np.array([seeds, seeds + 1], pointers.sources.dtype))
-        counts = end - first
+        if not len(seeds):
+            break
+        first, counts = firsts[seeds], firsts[seeds + 1] - firsts[seeds]
         followed = np.arange(counts.sum()) + (first - counts.cumsum() + counts).repeat(counts)
         followed = followed[owners[pointers.targets[followed]] == NOBODY]
         followed = followed[np.sort(np.unique(pointers.targets[followed], return_index=True)[1])]

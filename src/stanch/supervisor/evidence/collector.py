@@ -26,7 +26,7 @@ from stanch.supervisor.system.limits import Limit
 
 SNAPSHOT_DEADLINE_SECONDS = 300
 _MOST_COPIES, _MOST_OVERDUE_COPIES = 3, 5
-_OVERDUE_SECONDS = 5.0  # On a busy machine the first copies can last so long that later growth would go unseen.
+OVERDUE_SECONDS = 5.0  # On a busy machine the first copies can last so long that later growth would go unseen.
 _MOST_UNREAD_CAPTURES = 2  # They are read one at a time, and the diagnosis waits for them.
 _COPY_BYTES_PER_BLOCK = 260  # The pages that reference counts dirty, and the walk's own tables.
 _LEDGER_BYTES, _LEDGER_BYTES_PER_BLOCK = 100 << 20, 200  # The reader with its libraries, and its tables.
@@ -68,7 +68,7 @@ class Evidence:
         return self._has_memory(needed + _SPARE_BYTES)
 
     def has_turn_for_copy(self) -> bool:
-        is_overdue = time.monotonic() - self._copied_at >= _OVERDUE_SECONDS
+        is_overdue = time.monotonic() - self._copied_at >= OVERDUE_SECONDS
         return len(self._copies) < (_MOST_OVERDUE_COPIES if is_overdue else _MOST_COPIES)
 
     def has_turn_for_window(self) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 from stanch.model import meters, wire
 from stanch.model.debug import describe_failure
 from stanch.model.records import Sample, Snapshot
-from stanch.supervisor.evidence.collector import SNAPSHOT_DEADLINE_SECONDS, Described, Evidence
+from stanch.supervisor.evidence.collector import OVERDUE_SECONDS, SNAPSHOT_DEADLINE_SECONDS, Described, Evidence
 from stanch.supervisor.evidence.subject import Subject
 from stanch.supervisor.link import RefusedError
 
@@ -22,6 +22,7 @@ _STEPS_PER_GAP = 4
 _SLOW_GAP_SECONDS = 10.0  # After which a gap is long enough with fewer steps.
 _GAP_PER_PAUSE = 10
 _MOST_FAILURES = 5
+_MOST_UNDER_WAY = 2  # Enough to compare. A third would slow those down, and show about the same.
 
 
 def next_gap(gap_seconds: float) -> float:
@@ -57,6 +58,7 @@ class Snapshots:
             steps >= _STEPS_PER_GAP or seconds >= _SLOW_GAP_SECONDS
         )
         has_waited &= sample.seconds >= self.not_before_seconds
+        has_waited &= crowding <= _MOST_UNDER_WAY or seconds >= OVERDUE_SECONDS
         # At this pace the limit would be reached before the gap is over.
         is_urgent = 0 < now.get(meters.HEADROOM_BYTES, 0) < last.get(meters.HEADROOM_BYTES, 0) / 2
         return (has_waited or is_urgent) and self.wants_more and self._evidence.has_turn_for_copy()
