@@ -107,7 +107,7 @@ def test_torchrun_with_two_gloo_ranks(lab):
     source = """
         import os, time, support, torch, torch.distributed as dist
         dist.init_process_group("gloo")
-        for n in range(2000):
+        for n in range(3000):
             dist.all_reduce(torch.ones(10))
             time.sleep(0.003)
             if dist.get_rank() == 1:
@@ -116,8 +116,9 @@ def test_torchrun_with_two_gloo_ranks(lab):
         dist.destroy_process_group()
     """
     program = lab.write(source)
+    settings = {"GLOO_SOCKET_IFNAME": "lo", "TORCH_FR_BUFFER_SIZE": "0"}  # Its flight recorder fills in every rank.
     addresses = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
-    result = lab.stanch("run", "torchrun", "--nproc-per-node=2", *addresses, program, env={"GLOO_SOCKET_IFNAME": "lo"})
+    result = lab.stanch("run", "torchrun", "--nproc-per-node=2", *addresses, program, env=settings)
     assert (result.finding["holder"], result.finding["pids"]) == ("support.kept[*]", [int(result.stdout)])
 
 

@@ -67,8 +67,13 @@ class Evidence:
         needed = (_COPY_BASE_BYTES + python_blocks * _COPY_BYTES_PER_BLOCK) * (1 + len(self._copies))
         return self._has_memory(needed + _SPARE_BYTES)
 
-    def has_turn_for_copy(self) -> bool:
-        is_overdue = time.monotonic() - self._copied_at >= OVERDUE_SECONDS
+    def has_been_idle(self) -> bool:
+        """A process that does not grow waits for this, so that it takes no turn from one that does."""
+        return not self._copies and (not self._copied_at or time.monotonic() - self._copied_at >= OVERDUE_SECONDS / 2)
+
+    def has_turn_for_copy(self, is_needy: bool = False) -> bool:
+        """A needy process grows, and has too few snapshots to compare."""
+        is_overdue = is_needy or time.monotonic() - self._copied_at >= OVERDUE_SECONDS
         return len(self._copies) < (_MOST_OVERDUE_COPIES if is_overdue else _MOST_COPIES)
 
     def has_turn_for_window(self) -> bool:

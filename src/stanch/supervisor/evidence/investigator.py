@@ -126,7 +126,9 @@ class Investigator:
         is_working = meters.STEP_SECONDS not in sample.meters and meters.EXITING not in sample.meters
         # A copy hides a forked worker's copy-on-write, and most such workers do not last.
         is_young_fork = self._subject.is_forked and self._suspicion.seconds_since_imports < _QUIET_SECONDS
-        return has_calmed and is_working and not self._is_settled and not is_young_fork
+        return (
+            has_calmed and is_working and not self._is_settled and not is_young_fork and self._evidence.has_been_idle()
+        )
 
     def _note_growth(self, now: float, growing: set[str]) -> None:
         if self._grew_at is None:

@@ -61,7 +61,11 @@ class Snapshots:
         has_waited &= crowding <= _MOST_UNDER_WAY or seconds >= OVERDUE_SECONDS
         # At this pace the limit would be reached before the gap is over.
         is_urgent = 0 < now.get(meters.HEADROOM_BYTES, 0) < last.get(meters.HEADROOM_BYTES, 0) / 2
-        return (has_waited or is_urgent) and self.wants_more and self._evidence.has_turn_for_copy()
+        return (
+            (has_waited or is_urgent)
+            and self.wants_more
+            and self._evidence.has_turn_for_copy(self.count < _MOST_UNDER_WAY)
+        )
 
     def take(self, sample: Sample) -> None:
         self._last, self.gap_seconds = sample, next_gap(self.gap_seconds)
