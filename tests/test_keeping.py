@@ -84,6 +84,17 @@ class Recent(Predictor):
             del self.kept[next(iter(self.kept))]
 
 
+class Slotted:
+    __slots__ = ("capacity", "data", "unset")
+
+    def __init__(self):
+        self.capacity, self.data = 30, {}
+
+    def trim(self):
+        while len(self.data) > self.capacity:
+            self.data.popitem()
+
+
 class Cache(collections.OrderedDict):
     def __init__(self):
         self.capacity = 50
@@ -99,6 +110,7 @@ class Cache(collections.OrderedDict):
         (Predictor(), ".history", None),
         (Recent(), ".kept", 100),
         (Recent(), ".history", None),
+        (Slotted(), ".data", 30),
         (Cache(), ".anything", 50),
         (queue.Queue(7), ".queue", 7),
         (queue.Queue(), ".queue", None),

@@ -152,7 +152,9 @@ def held_by(
     )
     bound: Bound | None = None
     level = None
-    if trend == "stopped" and holder.is_native and fact and fact.kind == "allocator":
+    is_arena = trend == "stopped" and holder.is_native and fact and fact.kind == "allocator"
+    # A pool that has a meter of its own says how much of it is in use.
+    if is_arena or (account == "pool" and case.curves.pools() and not case.curves.native.clear_gain):
         account = "free"
     elif holder.is_served or _waits_its_turn(memory, holder):
         bound = "served"

@@ -255,7 +255,7 @@ def _turns_over(released: list[int], totals: list[int]) -> bool:
     """Tell a queue in native code: what it lets go keeps up with what it gains, where a step's needs would not."""
     gaps = list(zip(released[1:], (after - before for before, after in pairwise(totals)), strict=True))
     keeps_up = all(gone >= _LEAST_TURNOVER * gain > 0 for gone, gain in gaps[-2:])
-    return len(gaps) > 2 and keeps_up and gaps[-1][0] >= 2 * gaps[0][0]
+    return len(gaps) > 1 and keeps_up and gaps[-1][0] >= 2 * gaps[0][0]
 
 
 def _is_persistent(paces: list[float], had_imports: list[bool], items: int, gain: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from _collections import deque  # type: ignore[import-not-found]
 from functools import lru_cache
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 
 from stanch.probe.heap.kinds import mro_of, namespace_of
 
@@ -43,7 +43,7 @@ def enforced(thing: Any, kind: Kind) -> dict[str, int]:
     """
     numbers = {
         name: min(value, _LARGEST)
-        for name, value in dict.items(kind.attributes(thing) or {})
+        for name, value in [*dict.items(kind.attributes(thing) or {}), *_slots(thing, kind)]
         if type(value) is int and value > 0 and type(name) is str and any(word in name for word in _LIMIT_WORDS)
     }
     namespaces = [namespace_of(base) for base in mro_of(kind.cls) or ()] if numbers else []
@@ -56,3 +56,14 @@ def enforced(thing: Any, kind: Kind) -> dict[str, int]:
             labels = [EVERY_ATTRIBUTE] if is_collection else ["." + name for name in code.co_names]
             limits.update(dict.fromkeys(labels, read[0]))
     return limits
+
+
+def _slots(thing: Any, kind: Kind) -> list[tuple[str, object]]:
+    found = []
+    for namespace in map(namespace_of, mro_of(kind.cls) or ()):
+        for name, slot in namespace.items() if "__slots__" in namespace else ():
+            try:
+                found += [(name, slot.__get__(thing))] if type(slot) is MemberDescriptorType else []
+            except (AttributeError, TypeError):
+                continue  # Not set, or another class's.
+    return found
