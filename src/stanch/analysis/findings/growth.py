@@ -12,6 +12,7 @@ from stanch.analysis.heap import garbage, holders
 from stanch.analysis.heap.expressions import NATIVE_CODE
 from stanch.analysis.heap.holders import Holder
 from stanch.analysis.meters.curves import LEAST_BLOCKS, LEAST_NATIVE_BYTES
+from stanch.knowledge._facts import Fact
 from stanch.model import meters
 from stanch.model.diagnosis import Finding
 from stanch.trend.rate import Rate
@@ -22,6 +23,7 @@ _SEEN_SHARE = 0.25  # Growth that stops has often half happened before the first
 _LEAST_GARBAGE_BYTES = 1_500_000  # Ordinary programs have up to this much waiting.
 _THREAD_CACHE_BYTES = 100_000  # malloc counts the free chunks that it keeps for each thread as in use.
 _MOST_COMPANIONS = 3
+FREED_BUFFERS = "freed buffers that are not returned to the system"
 _WORK_TYPES = ("Task", "Future", "coroutine", "_WorkItem")
 _NOTES = {
     "native": "No Python object refers to these: an extension or the interpreter holds a reference.",
@@ -154,7 +156,10 @@ def held_by(
     level = None
     is_arena = trend == "stopped" and holder.is_native and fact and fact.kind == "allocator"
     # A pool that has a meter of its own says how much of it is in use.
-    if is_arena or (account == "pool" and case.curves.pools() and not case.curves.native.clear_gain):
+    is_metered = account == "pool" and case.curves.native.gain < _SEEN_SHARE * holder.bytes_gained
+    if is_metered and (pool := pool_of(case)):
+        account, notes, holder = "free", [pool.advice], replace(holder, expression=pool.words, types=(FREED_BUFFERS,))
+    elif is_arena:
         account = "free"
     elif holder.is_served or _waits_its_turn(memory, holder):
         bound = "served"
@@ -241,6 +246,11 @@ def _may_be_unseen_garbage(case: Case) -> bool:
     has_collected = (curves.gained(meters.COLLECTED_OBJECTS) or 0) >= 2 * _TELLING_SHARE * curves.blocks.noise
     is_unseen = all(snapshot.seconds < middle_seconds for snapshot in case.snapshots)
     return curves.blocks.rises and has_fallen and has_collected and is_unseen
+
+
+def pool_of(case: Case) -> Fact | None:
+    """Return what is known of a library's pool that has a meter."""
+    return next(filter(None, (knowledge.about("pool", name) for name in case.curves.pools())), None)
 
 
 def describe_native(site: Site | None) -> str:

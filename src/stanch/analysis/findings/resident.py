@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from stanch import knowledge
 from stanch.analysis.findings import growth
 from stanch.analysis.findings.case import Case
 from stanch.analysis.findings.memory import Memory
@@ -75,8 +74,8 @@ def _kept(case: Case, memory: Memory) -> Finding | None:
         return None
     site = case.best_site(prefer_last=False)
     # A pool's own meter says that no more of it is in use.
-    if pool := next(filter(None, (knowledge.about("pool", name) for name in curves.pools())), None):
-        held, notes = "freed buffers that are not returned to the system", (pool.advice,) if pool.advice else ()
+    if pool := growth.pool_of(case):
+        held, notes = growth.FREED_BUFFERS, (pool.advice,) if pool.advice else ()
         speed = curves.resident.speed or None
         return case.finding(facts, "native", speed, site, holder=pool.words, held=held, bytes_gained=kept, notes=notes)
     found = growth.stopped(case, memory, kept, site)
