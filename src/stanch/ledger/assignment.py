@@ -57,14 +57,16 @@ class Assignment:
         self._assign_allocators(pointers, libraries)
         if self.census is None:
             self._assign_by_type(pointers, "type", heads_first=False)
-        credible = pointers.credible(len(owners))
+        credible = pointers.credible(np.ones(len(owners), bool))
         is_pointed_to, is_pointing = np.zeros((2, len(owners)), bool)
         is_pointed_to[pointers.targets] = is_pointing[pointers.sources] = True
 
         # The interpreter's own data leads to dead objects and finished calls, so it waits with the threads'.
         interpreter = self.blocks.containing(np.array(self.census.leaf_types if self.census else [], np.int64))
         objects, is_users = self.objects.blocks, self.objects.numbers < (self.census.users if self.census else 0)
-        ahead = spread_near(owners, credible, objects[is_users], _HEAD_START_LEVELS)
+        # A large block that was reused whole can have enough left-over pointers to pass for a table.
+        is_record = self.blocks.ends - self.blocks.starts <= search.LARGEST_RECORD_BYTES
+        ahead = spread_near(owners, pointers.credible(is_record), objects[is_users], _HEAD_START_LEVELS)
         spread(owners, credible, np.concatenate([ahead, objects[~is_users], np.setdiff1d(libraries, interpreter)]))
         is_small = self.blocks.ends - self.blocks.starts <= _SMALL_MAPPING_BYTES
         owners[(kinds == Kind.ANONYMOUS) & (owners == NOBODY) & is_small & is_pointing] = threads
@@ -125,7 +127,7 @@ class Assignment:
             return pointers
         has_buffer = np.zeros(len(is_source), bool)
         has_buffer[objects.blocks[np.isin(objects.types, census.buffer_types)]] = True
-        credible = pointers.credible(len(is_source))
+        credible = pointers.credible(is_source)
         to_buffers = credible.where(has_buffer[credible.sources])
         to_buffers = to_buffers.where(self.blocks.kinds[to_buffers.targets] <= Kind.SMALL_OBJECT)
         # An array and its views point to one buffer, and only the array counts it in its size.
