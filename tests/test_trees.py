@@ -133,6 +133,7 @@ def test_under_gvisor(lab):
     assert "support.kept[*]" in report
 
 
+@pytest.mark.traces
 def test_a_python_without_stanch_or_memray_still_gives_the_holder(lab):
     venv.create(lab.folder / "bare", symlinks=True)
     result = lab.stanch("run", "bare/bin/python", lab.write("import support; support.leak(4, 4)"))

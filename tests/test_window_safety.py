@@ -8,10 +8,10 @@ from importlib.metadata import version
 
 import pytest
 
+pytestmark = pytest.mark.traces
+
 PRELUDE = """
 import os, sys, threading, time
-
-pytestmark = pytest.mark.traces
 from stanch.probe import UnavailableError, agent, window
 def attempt():
     try:
