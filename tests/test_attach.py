@@ -16,6 +16,11 @@ SERVER = """
 """
 
 
+def connections(pid, kind):
+    process = psutil.Process(pid)
+    return (getattr(process, "net_connections", None) or process.connections)(kind)  # Renamed in psutil 6.
+
+
 def start(lab, source=SERVER):
     process = lab.start([sys.executable, lab.write(source)])
     assert process.stdout.readline() == "ready\n"
@@ -31,7 +36,7 @@ def test_a_process_with_the_probe_gets_the_whole_diagnosis(lab):
     source = "import os, support; support.leak(4, 4); print(os.getpid(), flush=True); support.leak(100)"
     run = lab.start([sys.executable, "-m", "stanch", "run", "--output", "recording.db", lab.write(source)])
     pid = run.stdout.readline().strip()
-    assert not psutil.Process(int(pid)).net_connections("inet") + psutil.Process(run.pid).net_connections("inet")
+    assert not connections(int(pid), "inet") + connections(run.pid, "inet")
     result = lab.stanch("attach", "--output", "copy.db", pid)
     assert result.finding["holder"] == "support.kept[*]"
     assert lab.stanch("report", "copy.db").diagnosis == result.diagnosis
@@ -60,7 +65,7 @@ def test_a_master_covers_the_probes_of_its_workers_and_their_deaths(lab):
     while len(workers) < 2:
         workers.add(int(master.stdout.readline()))
     attach = lab.start_stanch("attach", "--duration", "4", str(master.pid))
-    while len(psutil.Process(attach.pid).net_connections("unix")) < 3:  # Its listener, and a visit to each.
+    while len(connections(attach.pid, "unix")) < 3:  # Its listener, and a visit to each.
         time.sleep(0.05)
     time.sleep(2)
     os.kill(victim := min(workers), signal.SIGKILL)

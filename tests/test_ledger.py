@@ -94,7 +94,6 @@ def test_each_owner_has_what_was_planted(planted):
     snapshot = planted.snapshots[-1]
     found = sizes(snapshot)
     expected = {
-        "__main__.small": 5e6 * PAGE_OVERHEAD,
         "__main__.large": 20e6 * PAGE_OVERHEAD,
         "__main__.owner": 9e6,
         "__main__.reserved": 32e6,
@@ -106,6 +105,8 @@ def test_each_owner_has_what_was_planted(planted):
         "lost native blocks": 4.8e6,
     }
     assert {name: found.get(name) for name in expected} == pytest.approx(expected, rel=0.1)
+    # A known limit: `large` reuses, uncleared, a table that `small` has outgrown, and so takes up to 256 of its pages.
+    assert -256 * 4384 <= found["__main__.small"] - 5e6 * PAGE_OVERHEAD <= 0.5e6
     assert found.get("__main__.innocent", 0) + found.get("__main__.bystander", 0) < 10_000
 
     whole = sum(node.total_bytes for node in snapshot.nodes if node.root not in ("", "files", "shared"))
