@@ -57,7 +57,7 @@ class Assignment:
         self._assign_allocators(pointers, libraries)
         if self.census is None:
             self._assign_by_type(pointers, "type", heads_first=False)
-        credible = pointers.credible(np.ones(len(owners), bool))
+        credible = pointers.credible(self.blocks)
         is_pointed_to, is_pointing = np.zeros((2, len(owners)), bool)
         is_pointed_to[pointers.targets] = is_pointing[pointers.sources] = True
 
@@ -65,8 +65,9 @@ class Assignment:
         interpreter = self.blocks.containing(np.array(self.census.leaf_types if self.census else [], np.int64))
         objects, is_users = self.objects.blocks, self.objects.numbers < (self.census.users if self.census else 0)
         # A large block that was reused whole can have enough left-over pointers to pass for a table.
-        is_record = self.blocks.ends - self.blocks.starts <= search.LARGEST_RECORD_BYTES
-        ahead = spread_near(owners, pointers.credible(is_record), objects[is_users], _HEAD_START_LEVELS)
+        ahead = spread_near(
+            owners, pointers.credible(self.blocks, trusts_tables=False), objects[is_users], _HEAD_START_LEVELS
+        )
         spread(owners, credible, np.concatenate([ahead, objects[~is_users], np.setdiff1d(libraries, interpreter)]))
         is_small = self.blocks.ends - self.blocks.starts <= _SMALL_MAPPING_BYTES
         owners[(kinds == Kind.ANONYMOUS) & (owners == NOBODY) & is_small & is_pointing] = threads
@@ -127,7 +128,7 @@ class Assignment:
             return pointers
         has_buffer = np.zeros(len(is_source), bool)
         has_buffer[objects.blocks[np.isin(objects.types, census.buffer_types)]] = True
-        credible = pointers.credible(is_source)
+        credible = pointers.credible(self.blocks)
         to_buffers = credible.where(has_buffer[credible.sources])
         to_buffers = to_buffers.where(self.blocks.kinds[to_buffers.targets] <= Kind.SMALL_OBJECT)
         # An array and its views point to one buffer, and only the array counts it in its size.
@@ -145,7 +146,9 @@ class Assignment:
         claims = np.bincount(among_mappings.sources, is_roomy[among_mappings.targets], len(is_roomy))[libraries]
         for block in libraries[np.argsort(-claims)[: np.count_nonzero(claims)]].tolist():
             path = blocks.libraries[block]
-            if name := allocator_in(path, f"/proc/{self.image.pid}/root"):
+            # CPython contains mimalloc from 3.13, and uses it only in place of its own pools.
+            is_unused = library_name(path).startswith(("python", "libpython")) and Kind.SMALL_OBJECT in blocks.kinds
+            if not is_unused and (name := allocator_in(path, f"/proc/{self.image.pid}/root")):
                 own, self.owners[block] = (
                     self.owners[block],
                     self._account("allocator", f"{name} in {library_name(path)}"),

@@ -13,7 +13,7 @@ Indexes = NDArray[np.int32]
 _NEAR_BYTES = 64  # Reference counts, base classes and alignment put a holder's pointer up to this far into its block.
 _LARGE_BYTES = 256 << 10
 _PAGES_TRIED = 8  # If so many pages spread over a large block hold no address, it is data, and is not read.
-LARGEST_RECORD_BYTES = 1024  # A larger block is taken for an array, in which one place is like another.
+_LARGEST_RECORD_BYTES = 1024  # A larger block is taken for an array, in which one place is like another.
 _LEAST_REGULAR = 16  # Distinct targets. What piles up has far more, and chance gives far fewer.
 _PATTERN_BITS = 20  # A large process has some thousand regular patterns, so a rare one seldom shares their hash.
 _FILTER_BITS = 22  # A table of 4 million stretches of memory, of 256 bytes each, that addresses are folded into.
@@ -35,16 +35,20 @@ class Pointers:
     def where(self, kept: Flags) -> "Pointers":
         return Pointers(self.sources[kept], self.targets[kept], self.is_firm[kept], self.is_regular[kept])
 
-    def credible(self, may_account: Flags) -> "Pointers":
+    def credible(self, blocks: Blocks, trusts_tables: bool = True) -> "Pointers":
         """Leave out those that are most likely left over from an earlier use of their memory.
 
         Such a one is alone of its kind. If it leads into a chain or a table, it would take all that lies behind from
-        the real owner. So a block that a regular pointer accounts for is not entered by any other.
-        Only the blocks in `may_account` account for another.
+        the real owner. So a block that a regular pointer accounts for is not entered by any other, and one that a
+        record's field points to is not entered from a lone word in a large buffer.
         """
-        is_accounted_for = np.zeros(len(may_account), bool)
-        is_accounted_for[self.targets[self.is_regular & may_account[self.sources]]] = True
-        return self.where(self.is_regular | (self.is_firm & ~is_accounted_for[self.targets]))
+        is_large = (blocks.ends - blocks.starts > _LARGEST_RECORD_BYTES) & (blocks.kinds == Kind.CHUNK)
+        from_buffer = is_large[self.sources]
+        is_accounted_for, has_field = np.zeros((2, len(is_large)), bool)
+        is_accounted_for[self.targets[self.is_regular & (trusts_tables | ~from_buffer)]] = True
+        has_field[self.targets[self.is_firm & ~from_buffer & (blocks.kinds[self.sources] == Kind.CHUNK)]] = True
+        is_outranked = is_accounted_for[self.targets] | (from_buffer & has_field[self.targets])
+        return self.where(self.is_regular | (self.is_firm & ~is_outranked))
 
 
 def find(image: Image, blocks: Blocks, source_ends: Ints, is_source: Flags, is_target: Flags) -> Pointers:
@@ -123,10 +127,10 @@ class _Reader:
         """Hash what the pointers of one field of one kind of record have in common. Zero is no pattern."""
         starts = self._blocks.starts[sources]
         sizes = self._blocks.ends[sources] - starts
-        pattern = np.where(sizes <= LARGEST_RECORD_BYTES, places - starts, -1)
+        pattern = np.where(sizes <= _LARGEST_RECORD_BYTES, places - starts, -1)
         for part in (
             sizes,
-            np.minimum(target_sizes, LARGEST_RECORD_BYTES),
+            np.minimum(target_sizes, _LARGEST_RECORD_BYTES),
             offsets,
         ):
             pattern = (pattern * SCRAMBLE + part) * SCRAMBLE
