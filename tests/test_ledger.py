@@ -59,26 +59,30 @@ PLANTS = """
         started.set()
         threading.Event().wait()
 
+    # M_PERTURB wipes reused memory, so that the only left-over pointers are the planted ones, in every heap layout.
+    libc.mallopt(-6, 0x55)
     small, large = database(5_000_000), database(20_000_000)
     innocent = plant_lost()
     owner, bystander = plant_chain()
-    reserved = numpy.empty(50_000_000, "u1")
-    reserved[:32_000_000] = 1
     mapped = mmap.mmap(-1, 4_000_000)
     mapped.write(bytes(4_000_000))
     Cycle()
     threading.Thread(target=in_thread, args=[started := threading.Event()], daemon=True).start()
     started.wait()
+    libc.mallopt(-6, 0)
+    reserved = numpy.empty(50_000_000, "u1")
+    reserved[:32_000_000] = 1
     for address in [block(100) for _ in range(60_000)]:
         libc.free(ctypes.c_void_p(address))
-    list(support.steps(support.count('snapshot') + 1, seconds=4, pace=0.05))
+    for _ in support.steps(support.count('snapshot') + 4, seconds=0):  # Up to three may be under way already.
+        support.kept.append(bytearray(2000))
 """
 
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("planted"))
-    result = lab.run(PLANTS)
+    result = lab.run(PLANTS, env={"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
     assert result.status == 0, result.stderr
     (history,) = read(lab.folder / "recording.db").histories
     return history
@@ -94,6 +98,7 @@ def test_each_owner_has_what_was_planted(planted):
     snapshot = planted.snapshots[-1]
     found = sizes(snapshot)
     expected = {
+        "__main__.small": 5e6 * PAGE_OVERHEAD,
         "__main__.large": 20e6 * PAGE_OVERHEAD,
         "__main__.owner": 9e6,
         "__main__.reserved": 32e6,
@@ -105,8 +110,6 @@ def test_each_owner_has_what_was_planted(planted):
         "lost native blocks": 4.8e6,
     }
     assert {name: found.get(name) for name in expected} == pytest.approx(expected, rel=0.1)
-    # A known limit: `large` reuses, uncleared, a table that `small` has outgrown, and so takes up to 256 of its pages.
-    assert -256 * 4384 <= found["__main__.small"] - 5e6 * PAGE_OVERHEAD <= 0.5e6
     assert found.get("__main__.innocent", 0) + found.get("__main__.bystander", 0) < 10_000
 
     whole = sum(node.total_bytes for node in snapshot.nodes if node.root not in ("", "files", "shared"))

@@ -143,7 +143,10 @@ def _decide(findings: list[Finding], cases: list[Case]) -> tuple[Verdict, str | 
     if findings and findings[0].kind in (*ALARMS, "peak"):
         return findings[0].kind, None
     has_garbage = any(finding.kind == "garbage" for finding in findings)
-    if not has_garbage and any(not c.live_rate and growth.is_unsettled(c, memory.on_host(c)) for c in cases):
+    is_unexplained = not findings and any(c.curves.resident.rises and not c.live_rate for c in cases)
+    if is_unexplained or (
+        not has_garbage and any(not c.live_rate and growth.is_unsettled(c, memory.on_host(c)) for c in cases)
+    ):
         advice = "Memory was still growing, but unevenly or more and more slowly. Run at least three times as long."
         return "inconclusive", advice
     if findings:

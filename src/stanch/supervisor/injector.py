@@ -35,7 +35,8 @@ class Injector:
         """Every Python should start with a probe. Inject into one that has lost it on the way, if it grows."""
 
         def has_lost_probe(pid: int, watcher: Watcher) -> bool:
-            if not self._writer.history(watcher.key).process.has_grown:
+            process = self._writer.history(watcher.key).process
+            if process.probed or not process.has_grown:  # One that has had its probe is ending.
                 return False
             with contextlib.suppress(psutil.Error, OSError):  # Another address is that of a stanch inside the program.
                 return psutil.Process(pid).environ().get(wire.ADDRESS_VARIABLE, address) == address

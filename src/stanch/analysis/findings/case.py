@@ -21,6 +21,7 @@ _PROVING_SNAPSHOTS = 4
 _PROVING_BYTES = 1_000_000  # In a library, whose own caches fill for longer.
 _PROVING_PACE = 0.3  # Steps often slow down as what they keep grows.
 _LARGEST_BLOCK_BYTES = 512
+TYPICAL_BLOCK_BYTES = 4 * meters.BYTES_PER_BLOCK
 _LEAST_LAST_GAP_SHARE = 0.1
 _ENDING_SHARE = 0.1
 _NO_RATE = Rate(0.0, 0.0, 0.0)
@@ -95,7 +96,14 @@ class Case:
         # Memory that is mapped directly, or comes from a library's own allocator, shows only as resident.
         unmetered = curves.resident.speed - curves.free.speed
         is_pooled = curves.pools() and not rates
-        if resident and unmetered > 2 * total.value and not self.free_explains and not is_pooled:
+        # Meters that swing have no trend, and may still have gained what resident memory did.
+        swung = sum(
+            curve.gain * size
+            for curve, size in ((curves.native, 1), (curves.free, 1), (curves.blocks, TYPICAL_BLOCK_BYTES))
+            if curve.shape == "flat"
+        )
+        is_beyond = unmetered > 2 * total.value and curves.resident.gain > 2 * swung
+        if resident and is_beyond and not self.free_explains and not is_pooled:
             return resident
         return total if rates else self._rate_in_heap()
 
@@ -125,6 +133,9 @@ class Case:
             and holder.snapshots + bool(holder.kept_at) >= _PROVING_SNAPSHOTS  # A line that adds to it is evidence too.
             and holder.bytes_gained >= (LEAST_NATIVE_BYTES if holder.is_users else _PROVING_BYTES)
             and holder.last_pace >= _PROVING_PACE
+            and not (
+                holder.root == "native" and self.garbage and self.garbage.swing_bytes >= holder.bytes_gained
+            )  # It may hang on that.
             and not (holder.is_native and self.curves.native.clear_gain)  # The meter has seen it, and better.
         ]
         speed = sum(holder.bytes_per_second for holder in proven)

@@ -3,16 +3,14 @@
 from dataclasses import replace
 
 from stanch.analysis.findings import growth
-from stanch.analysis.findings.case import Case
+from stanch.analysis.findings.case import TYPICAL_BLOCK_BYTES, Case
 from stanch.analysis.findings.memory import Memory
 from stanch.analysis.findings.table import Facts, row_for
 from stanch.analysis.meters.curves import LEAST_RESIDENT_BYTES
-from stanch.model import meters
 from stanch.model.diagnosis import Finding
 from stanch.model.ledger import MALLOC
 
 _LEAST_SHARE = 0.25  # Less of the resident gain is the usual overhead of the memory in use.
-_TYPICAL_BLOCK_BYTES = 4 * meters.BYTES_PER_BLOCK
 _AMPLIFIED = 5  # Times the leak's own rate, at which the free heap is what the user sees.
 
 
@@ -61,7 +59,7 @@ def _kept(case: Case, memory: Memory) -> Finding | None:
     if curves.native.shape == "unknown" or curves.resident.shape in ("flat", "unknown"):
         return None
     in_malloc = curves.native.clear_gain if case.free_explains else curves.native.gain
-    kept = curves.resident.gain - in_malloc - curves.shared.gain - _TYPICAL_BLOCK_BYTES * curves.blocks.clear_gain
+    kept = curves.resident.gain - in_malloc - curves.shared.gain - TYPICAL_BLOCK_BYTES * curves.blocks.clear_gain
     if kept < max(LEAST_RESIDENT_BYTES, _LEAST_SHARE * curves.resident.gain):
         return None
     facts = Facts("free", "rising" if curves.resident.rises else "stopped")
