@@ -1,6 +1,7 @@
 """Real processes that plant known sizes, and the accounts that their ledgers give."""
 
 import ctypes.util
+import os
 import sys
 from unittest.mock import patch
 
@@ -163,6 +164,13 @@ def test_a_copy_keeps_no_lock_and_has_its_own_name(lab):
         print(refused, "stanch-snapshot" in names)
     """
     assert lab.run(source).stdout == "0 True\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="chroot needs root")
+def test_a_copy_that_cannot_write_its_file_ends(lab):
+    source = "import os, support; os.mkdir('jail'); os.chroot('jail'); support.leak(0, seconds=4)"
+    result = lab.run(source)
+    assert (result.status, result.verdict, result.finding["holder"]) == (0, "leak", None)
 
 
 @given(

@@ -68,13 +68,16 @@ class Assignment:
         ahead = spread_near(
             owners, pointers.credible(self.blocks, trusts_tables=False), objects[is_users], _HEAD_START_LEVELS
         )
+        # A chain whose entries reuse each other's memory can also be entered from its far end.
+        regular = pointers.where(pointers.is_regular)
+        spread(owners, regular, ahead)
+        ahead = np.flatnonzero((owners != NOBODY) & (owners < (self.census.users if self.census else 0)))
         spread(owners, credible, np.concatenate([ahead, objects[~is_users], np.setdiff1d(libraries, interpreter)]))
         is_small = self.blocks.ends - self.blocks.starts <= _SMALL_MAPPING_BYTES
         owners[(kinds == Kind.ANONYMOUS) & (owners == NOBODY) & is_small & is_pointing] = threads
         spread(owners, credible, np.flatnonzero((owners != NOBODY) & (kinds >= Kind.GLOBALS) & (kinds != Kind.STACK)))
 
         # What a lost block leads to by regular pointers is lost too, whatever else happens to point into it.
-        regular = pointers.where(pointers.is_regular)
         lost = np.flatnonzero(~is_pointed_to & (owners == NOBODY) & (kinds <= Kind.SMALL_OBJECT))
         reach = owners.copy()
         reach[lost] = _LOST

@@ -100,10 +100,9 @@ def end_all() -> None:
             continue  # It is the copy of the process that this one was forked from.
 
 
-def publish(path: bytes, data: bytes) -> None:
-    """Write a file that appears whole."""
-    _write_file(path + b".part", data)
-    _libc["rename"](path + b".part", path)
+def publish(path: bytes, data: bytes) -> bool:
+    """Write a file that appears whole. That fails in a chroot, or on a full disk."""
+    return _write_file(path + b".part", data) and not _libc["rename"](path + b".part", path)
 
 
 def await_file(path: bytes) -> bytes:
@@ -156,11 +155,12 @@ def _work_in_own_copy(work: Callable[[], None]) -> None:
         _libc["waitpid"](pid, None, _WAIT_FOR_CLONES)
 
 
-def _write_file(path: bytes, data: bytes) -> None:
+def _write_file(path: bytes, data: bytes) -> bool:
     descriptor = _libc["open"](path, os.O_WRONLY | os.O_CREAT, 0o600)
     while data and (written := _write(descriptor, data, len(data))) > 0:
         data = data[written:]
     _libc["close"](descriptor)
+    return not data
 
 
 def _read_file(path: bytes) -> bytes:

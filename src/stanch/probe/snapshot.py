@@ -27,8 +27,8 @@ def take(path: str, deadline_seconds: int, supervisor_pid: int) -> tuple[int | N
     file = os.fsencode(path)
 
     def weigh(census: tuple[object, ...]) -> object:
-        clone.publish(file + b".census", wire.encode(census))
-        return wire.decode(clone.await_file(file + b".weights"))
+        is_written = clone.publish(file + b".census", wire.encode(census))
+        return wire.decode(clone.await_file(file + b".weights")) if is_written else None
 
     def work() -> None:
         kept: list[object] = []  # Never released, so that no finalizer runs.
