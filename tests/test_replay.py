@@ -1,4 +1,4 @@
-"""Recordings of real programs, made on a quiet and on a busy machine. Their right answers are model-labelled."""
+"""Recordings of real programs, made at a load of about 3 (quiet) and of 10 to 30 (busy). Their right answers are model-labelled."""
 
 import json
 
