@@ -76,7 +76,7 @@ class Names:
 
     def _is_made_from_data(self, name_at: int) -> bool:
         """A class statement's name is a constant, which the compiler interns. An extension's is no `str` at all."""
-        length = len(self._image.text(name_at, _LONGEST_NAME).partition(b"\0")[0])
+        length = len(self._c_string(name_at))
         for start in (name_at - header for header in _STRING_HEADER_BYTES):
             kind = self._image.word(start + 8)
             if self._image.word(start + 16) == length and self._string(self._image.word(kind + _TYPE_NAME_OFFSET)):
@@ -86,13 +86,16 @@ class Names:
     def _class(self, table: int) -> str | None:
         """The word before a table of virtual functions points to the class's description, which stripping leaves."""
         name_at = self._image.word(self._image.word(table - 8) + 8)
-        mangled = self._image.library_at(name_at) and self._image.text(name_at, _LONGEST_NAME).partition(b"\0")[0]
+        mangled = self._image.library_at(name_at) and self._c_string(name_at)
         if mangled and re.match(rb"\*?(N|St|\d|Z)", mangled) and (name := _demangle(mangled.lstrip(b"*"))):
             return name
         return f"blocks that refer to {library_name(self._image.library_at(table) or '')}"
 
+    def _c_string(self, address: int) -> bytes:
+        return self._image.text(address, _LONGEST_NAME).partition(b"\0")[0]
+
     def _string(self, address: int) -> str | None:
-        text = self._image.text(address, _LONGEST_NAME).partition(b"\0")[0]
+        text = self._c_string(address)
         return text.decode() if re.fullmatch(rb"[A-Za-z_][\w.]*", text) else None
 
 

@@ -11,7 +11,7 @@ from stanch.model import meters
 from stanch.model.diagnosis import Finding, Peak, PeakHolder
 from stanch.model.records import History, PeakLook, Run, Sample
 
-_LEAST_RISE_BYTES = 64e6  # No one is killed for less.
+_LEAST_RISE_BYTES = 64e6  # Two of the least steps between looks at a peak, so that one has seen the rise.
 _FAR_SHARE = 0.25  # Of the peak for its rise, and of the run for start-up and for one step.
 _FOOT_SHARE = 0.1  # A rise begins and ends where it is within this share of its height from the level around it.
 _RECURRING = 3  # So many rises to half the height are the program's usual work.

@@ -8,7 +8,7 @@ from stanch.supervisor.evidence import stacks
 from stanch.supervisor.evidence.subject import Subject
 from stanch.supervisor.link import RefusedError
 
-_LEAST_RISE_BYTES = 32e6  # No one is killed for less.
+_LEAST_RISE_BYTES = 32e6  # A small program's start-up then costs no look.
 _RISE_SHARE = 0.1  # So the last look is within a tenth of the peak, and a tenfold rise takes 25 looks.
 
 
