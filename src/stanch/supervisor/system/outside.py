@@ -17,7 +17,7 @@ _FLAGS_FIELD, _EXIT_SIGNAL_FIELD = 6, 35  # Counted from the one after the name.
 _FORKED_FLAG = 0x40  # PF_FORKNOEXEC
 _SANDBOX_TIME_SHARE = 0.05  # gVisor's only meter of anonymous memory is the whole of `smaps`.
 _FIELDS = re.compile(rb"\n(Rss\w+|Vm\w+|Threads|Pss_Shmem|Anonymous|Private_Dirty):\s+(\d+)")
-_STATUS_METERS = {"VmHWM": "peak_bytes", "RssFile": "file_bytes", "VmSize": "address_space_bytes"}
+_STATUS_METERS = {"VmHWM": meters.PEAK_BYTES, "RssFile": meters.FILE_BYTES, "VmSize": meters.ADDRESS_SPACE_BYTES}
 _OPTIONS_WITH_VALUES = ("-W", "-X", "--check-hash-based-pycs")
 
 
